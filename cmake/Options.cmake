@@ -1,0 +1,43 @@
+option(PARITY_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(PARITY_WERROR "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+# Designated initialisers leave fields at their defaults on purpose.
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
+if(PARITY_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+# One instruction set for all C++, since Eigen code built for two must not meet in one binary.
+# harness/processor_check.c is built without it.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-mavx2;-mfma>")
+endif()
+add_compile_options(-fno-math-errno)
+
+if(PARITY_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
+# parity_library(<folder> SOURCES ... USES <folders> LINKS <third-party targets>)
+function(parity_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;USES;LINKS" ${ARGN})
+  list(TRANSFORM ARG_USES PREPEND parity_)
+  add_library(parity_${name} STATIC ${ARG_SOURCES})
+  target_include_directories(parity_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(parity_${name} PUBLIC ${ARG_USES} fmt::fmt PRIVATE ${ARG_LINKS})
+endfunction()

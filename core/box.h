@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+
+#include "core/shape.h"
+
+namespace parity {
+
+// A rectangular part of a global tensor.
+struct Box {
+  Shape global;
+  Shape offset;
+  Shape extent;
+
+  static Box whole(const Shape& global);
+
+  // The part of this box that `range`, counted from the box's corner, selects along `dimension`.
+  Box narrowed(int dimension, Range range) const;
+
+  bool lies_inside() const;
+  bool overlaps(const Box& other) const;
+
+  friend auto operator<=>(const Box&, const Box&) = default;
+};
+
+// As a slice: "[0:4, 32:64]".
+std::string to_string(const Box& box);
+
+// Calls visit(global index, index within the box, length) for each contiguous run of the box.
+template <class Visit>
+void for_each_run(const Box& box, Visit visit) {
+  const int last = box.global.dimensions() - 1;
+  const Index length = box.extent.columns();
+  const Index runs = length == 0 ? 0 : box.extent.rows();
+  for (Index run = 0; run < runs; ++run) {
+    Index start = last < 0 ? 0 : box.offset[last];
+    Index stride = box.global.columns();
+    Index rest = run;
+    for (int d = last - 1; d >= 0; --d) {
+      start += (box.offset[d] + rest % box.extent[d]) * stride;
+      rest /= box.extent[d];
+      stride *= box.global[d];
+    }
+    visit(start, run * length, length);
+  }
+}
+
+}  // namespace parity

@@ -1,0 +1,52 @@
+#include "core/dtype.h"
+
+#include <array>
+#include <stdexcept>
+
+namespace parity {
+namespace {
+
+struct Traits {
+  Dtype dtype;
+  std::string_view name;
+  Index size;
+  double roundoff;
+};
+
+constexpr std::array<Traits, 5> kTraits{{
+    {Dtype::fp64, "fp64", 8, 0x1p-53},
+    {Dtype::fp32, "fp32", 4, 0x1p-24},
+    {Dtype::bf16, "bf16", 2, 0x1p-8},
+    {Dtype::fp16, "fp16", 2, 0x1p-11},
+    {Dtype::int64, "int64", 8, 0},
+}};
+
+const Traits& traits_of(Dtype dtype) { return kTraits.at(static_cast<std::size_t>(dtype)); }
+
+}  // namespace
+
+std::string_view name_of(Dtype dtype) { return traits_of(dtype).name; }
+Index size_of(Dtype dtype) { return traits_of(dtype).size; }
+double unit_roundoff(Dtype dtype) { return traits_of(dtype).roundoff; }
+
+std::optional<Dtype> dtype_named(std::string_view name) {
+  for (const Traits& traits : kTraits) {
+    if (traits.name == name) return traits.dtype;
+  }
+  return std::nullopt;
+}
+
+double round_to(Dtype dtype, double value) {
+  switch (dtype) {
+    case Dtype::fp64:
+      return value;
+    case Dtype::fp32:
+      return static_cast<float>(value);
+    case Dtype::bf16:
+      return static_cast<float>(Bf16(static_cast<float>(value)));
+    default:
+      throw std::logic_error("round_to: not a working dtype");
+  }
+}
+
+}  // namespace parity

@@ -1,0 +1,95 @@
+#include "core/files.h"
+
+#include <array>
+#include <cerrno>
+#include <system_error>
+
+#include <fmt/core.h>
+#include <iconv.h>
+#include <unistd.h>
+
+#include "core/error.h"
+#include "core/text.h"
+
+namespace parity {
+namespace {
+
+constexpr std::size_t kMaxTextBytes = 16'000'000;
+
+std::string last_system_error() { return std::generic_category().message(errno); }
+
+std::string from_utf16(std::string bytes, const Path& path) {
+  std::string text(2 * bytes.size(), '\0');
+  char* in = bytes.data();
+  char* out = text.data();
+  std::size_t in_left = bytes.size();
+  std::size_t out_left = text.size();
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  if (in_left > 0) {
+    throw InputError({{path.string()}, "the file is broken UTF-16", "save it again as UTF-8"});
+  }
+  text.resize(text.size() - out_left);
+  return text;
+}
+
+}  // namespace
+
+std::ifstream open_for_reading(const Path& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) {
+    throw InputError({{path.string()}, "this is a folder, not a file", "name a file"});
+  }
+  std::ifstream file(path, std::ios::binary);
+  if (!file) {
+    throw InputError({{path.string()},
+                      "cannot open the file: " + last_system_error(),
+                      "check the path and its permissions"});
+  }
+  return file;
+}
+
+std::string read_text(const Path& path) {
+  std::ifstream file = open_for_reading(path);
+  std::string text;
+  std::array<char, 4096> block{};
+  while (file.read(block.data(), block.size()).gcount() > 0) {
+    text.append(block.data(), file.gcount());
+    if (text.size() > kMaxTextBytes) {
+      throw InputError({{path.string()},
+                        fmt::format("the file is over {}", describe_bytes(kMaxTextBytes)),
+                        "check that this is the text file you meant"});
+    }
+  }
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return from_utf16(text, path);
+  return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
+}
+
+void make_folder(const Path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) {
+    throw InputError({{path.string()},
+                      "cannot create the folder: " + error.message(),
+                      "choose a folder that you can write to"});
+  }
+}
+
+void write_atomically(const Path& path, const std::function<void(std::ostream&)>& write) {
+  struct Draft {
+    Path path;
+    ~Draft() { unlink(path.c_str()); }
+  };
+  const Draft draft{fmt::format("{}.{}.part", path.string(), getpid())};
+  std::ofstream file(draft.path, std::ios::binary);
+  if (file) write(file);
+  if (file) file.close();
+  if (!file || std::rename(draft.path.c_str(), path.c_str()) != 0) {
+    throw InputError({{path.string()},
+                      "cannot write the file: " + last_system_error(),
+                      "check the folder's permissions and free space"});
+  }
+}
+
+}  // namespace parity

@@ -1,0 +1,114 @@
+#include "core/host_tensor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <stdexcept>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+namespace parity {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "stored tensors are little-endian");
+
+double decode_fp16(std::uint16_t bits) {
+  const int exponent = (bits >> 10) & 0x1F;
+  const int fraction = bits & 0x3FF;
+  const double sign = (bits >> 15) != 0 ? -1 : 1;
+  if (exponent == 0) return sign * std::ldexp(fraction, -24);
+  if (exponent < 0x1F) return sign * std::ldexp(fraction + 0x400, exponent - 25);
+  return fraction == 0 ? sign * HUGE_VAL : std::numeric_limits<double>::quiet_NaN();
+}
+
+template <class T, class Decode>
+Array decode_all(const HostTensor& tensor, Decode decode) {
+  Array array = Array::zeros(tensor.shape);
+  std::ranges::transform(tensor.as<T>(), array.values.begin(), decode);
+  return array;
+}
+
+template <class T, class Encode>
+HostTensor encode_all(const Array& array, Dtype dtype, Encode encode) {
+  HostTensor tensor = HostTensor::zeros(dtype, array.shape);
+  std::ranges::transform(array.values, tensor.as<T>().begin(), encode);
+  return tensor;
+}
+
+template <class Bits>
+[[gnu::flatten]] std::uint64_t hash_elements(const HostTensor& piece, const Box& box) {
+  std::uint64_t sum = 0;
+  for_each_run(box, [&](Index global, Index local, Index length) {
+    for (Index i = 0; i < length; ++i) {
+      std::uint64_t bits = 0;
+      std::memcpy(&bits, &piece.bytes[(local + i) * sizeof(Bits)], sizeof(Bits));
+      sum += XXH3_64bits_withSeed(&bits, sizeof bits, global + i);
+    }
+  });
+  return sum;
+}
+
+}  // namespace
+
+HostTensor HostTensor::zeros(Dtype dtype, const Shape& shape) {
+  return {dtype, shape, std::vector<std::byte>(shape.elements() * size_of(dtype))};
+}
+
+Array Array::zeros(const Shape& shape) { return {shape, std::vector<double>(shape.elements())}; }
+
+Array widen(const HostTensor& tensor) {
+  switch (tensor.dtype) {
+    case Dtype::fp64:
+      return decode_all<double>(tensor, [](double x) { return x; });
+    case Dtype::fp32:
+      return decode_all<float>(tensor, [](float x) { return x; });
+    case Dtype::bf16:
+      return decode_all<Bf16>(tensor, [](Bf16 x) { return static_cast<float>(x); });
+    case Dtype::fp16:
+      return decode_all<std::uint16_t>(tensor, decode_fp16);
+    case Dtype::int64:
+      return decode_all<Index>(tensor, [](Index x) { return static_cast<double>(x); });
+  }
+  throw std::logic_error("widen: unknown dtype");
+}
+
+HostTensor narrow(const Array& array, Dtype dtype) {
+  switch (dtype) {
+    case Dtype::fp64:
+      return encode_all<double>(array, dtype, [](double x) { return x; });
+    case Dtype::fp32:
+      return encode_all<float>(array, dtype, [](double x) { return static_cast<float>(x); });
+    case Dtype::bf16:
+      return encode_all<Bf16>(array, dtype, [](double x) { return Bf16(static_cast<float>(x)); });
+    case Dtype::int64:
+      return encode_all<Index>(array, dtype, [](double x) { return static_cast<Index>(x); });
+    default:
+      throw std::logic_error("narrow: fp16 is only read");
+  }
+}
+
+HostTensor cut(const HostTensor& whole, const Box& box) {
+  if (whole.shape != box.global || !box.lies_inside()) throw std::logic_error("cut: bad box");
+  HostTensor piece = HostTensor::zeros(whole.dtype, box.extent);
+  const Index size = size_of(whole.dtype);
+  for_each_run(box, [&](Index global, Index local, Index length) {
+    std::memcpy(&piece.bytes[local * size], &whole.bytes[global * size], length * size);
+  });
+  return piece;
+}
+
+std::uint64_t hash_of(const HostTensor& piece, const Box& box) {
+  if (piece.shape.elements() != box.extent.elements()) throw std::logic_error("hash_of: bad box");
+  switch (size_of(piece.dtype)) {
+    case 2:
+      return hash_elements<std::uint16_t>(piece, box);
+    case 4:
+      return hash_elements<std::uint32_t>(piece, box);
+    default:
+      return hash_elements<std::uint64_t>(piece, box);
+  }
+}
+
+}  // namespace parity

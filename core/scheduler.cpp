@@ -1,0 +1,106 @@
+#include "core/scheduler.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include "core/fiber.h"
+
+namespace parity {
+namespace {
+
+// Thrown into a blocked rank to end it. Not a std::exception, so that no handler takes it.
+struct Unwind {};
+
+}  // namespace
+
+Scheduler::Scheduler(std::uint64_t seed) : random_(seed, "interleaving") {}
+Scheduler::~Scheduler() = default;
+
+void Scheduler::spawn(Work rank) {
+  fibers_.push_back(std::make_unique<Fiber>([this, rank = std::move(rank)] {
+    try {
+      if (!unwinding_) rank();
+    } catch (const Unwind&) {
+      return;
+    }
+  }));
+  ready_fibers_.push_back(fibers_.back().get());
+}
+
+Scheduler::Queue& Scheduler::make_queue() { return queues_.emplace_back(); }
+
+void Scheduler::enqueue(Queue& queue, std::variant<Work, SignalPtr> item) {
+  if (queue.items_.empty()) ready_queues_.push_back(&queue);
+  queue.items_.push_back(std::move(item));
+}
+
+void Scheduler::fire(Signal& signal) {
+  signal.fired_ = true;
+  for (Queue* queue : std::exchange(signal.queues_, {})) ready_queues_.push_back(queue);
+  for (Fiber* fiber : std::exchange(signal.fibers_, {})) ready_fibers_.push_back(fiber);
+}
+
+void Scheduler::block_until(Signal& signal) {
+  if (signal.fired_) return;
+  if (current_ == nullptr) throw std::logic_error("Scheduler: only a rank can block");
+  signal.fibers_.push_back(current_);
+  current_->suspend();
+  if (unwinding_) throw Unwind{};
+}
+
+template <class T>
+T* Scheduler::take_any(std::vector<T*>& ready) {
+  std::swap(ready[random_.below(std::ssize(ready), draws_++)], ready.back());
+  T* taken = ready.back();
+  ready.pop_back();
+  return taken;
+}
+
+void Scheduler::resume(Fiber& fiber) {
+  current_ = &fiber;
+  fiber.resume();
+  current_ = nullptr;
+}
+
+void Scheduler::drain(Queue& queue) {
+  for (; !queue.items_.empty(); queue.items_.pop_front()) {
+    if (const Work* work = std::get_if<Work>(&queue.items_.front())) {
+      (*work)();
+    } else if (Signal& signal = *std::get<SignalPtr>(queue.items_.front()); !signal.fired_) {
+      signal.queues_.push_back(&queue);
+      return;
+    }
+  }
+}
+
+void Scheduler::unwind_ranks() {
+  unwinding_ = true;
+  for (Queue& queue : queues_) queue.items_.clear();
+  for (const auto& fiber : fibers_) {
+    if (!fiber->finished()) resume(*fiber);
+  }
+}
+
+Scheduler::Outcome Scheduler::run() {
+  std::exception_ptr error;
+  try {
+    while (!ready_fibers_.empty() || !ready_queues_.empty()) {
+      if (ready_fibers_.empty()) {
+        drain(*take_any(ready_queues_));
+      } else {
+        resume(*take_any(ready_fibers_));
+      }
+    }
+  } catch (...) {
+    error = std::current_exception();
+  }
+  const bool finished =
+      std::ranges::all_of(fibers_, [](const auto& fiber) { return fiber->finished(); }) &&
+      std::ranges::all_of(queues_, [](const Queue& queue) { return queue.items_.empty(); });
+  unwind_ranks();
+  if (error) std::rethrow_exception(error);
+  return finished ? Outcome::finished : Outcome::deadlock;
+}
+
+}  // namespace parity

@@ -1,0 +1,31 @@
+#include "core/shape.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include <fmt/format.h>
+
+namespace parity {
+
+Shape::Shape(std::span<const Index> sizes) : dimensions_(static_cast<int>(sizes.size())) {
+  if (dimensions_ > kMaxDimensions) throw std::logic_error("Shape: too many dimensions");
+  std::copy(sizes.begin(), sizes.end(), sizes_.begin());
+}
+
+Shape Shape::with(int dimension, Index size) const {
+  Shape changed = *this;
+  changed[dimension] = size;
+  return changed;
+}
+
+std::string to_string(const Shape& shape) {
+  return fmt::format("[{}]", fmt::join(shape.begin(), shape.end(), ", "));
+}
+
+Range chunk(Index total, Index parts, Index index) {
+  const Index full = ceil_div(total, parts);
+  const Index begin = std::min(total, index * full);
+  return {begin, std::min(full, total - begin)};
+}
+
+}  // namespace parity

@@ -1,0 +1,194 @@
+#include "scenarios/model_config.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+namespace parity {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr Index kMaxWidth = Index{1} << 24;
+constexpr Index kMaxLayers = 4096;
+constexpr int kMaxJsonDepth = 32;
+
+// Bookkeeping, generation and initialisation: none of these enters a training step.
+constexpr auto kInertKeys = std::to_array<std::string_view>(
+    {"_attn_implementation", "_attn_implementation_autoset", "_name_or_path", "bos_token_id",
+     "dtype", "eos_token_id", "gradient_checkpointing", "initializer_range", "is_llama_config",
+     "max_position_embeddings", "max_sequence_length", "output_attentions", "output_hidden_states",
+     "pretraining_tp", "return_dict", "torch_dtype", "transformers.js_config",
+     "transformers_version", "use_cache"});
+
+int line_at(const std::string& text, std::size_t position) {
+  const auto end = text.begin() + static_cast<Index>(std::min(position, text.size()));
+  return 1 + static_cast<int>(std::count(text.begin(), end, '\n'));
+}
+
+Json parse_json(const std::string& text, const Path& path) {
+  const std::string remedy = "restore it from the model's source, or correct it by hand";
+  const auto limit_depth = [&](int depth, Json::parse_event_t /*event*/, Json& /*parsed*/) {
+    if (depth > kMaxJsonDepth) throw InputError({path.string(), "the JSON nests too deep", remedy});
+    return true;
+  };
+  try {
+    Json json = Json::parse(text, limit_depth);
+    if (json.is_object()) return json;
+  } catch (const Json::parse_error& error) {
+    throw InputError({{path.string(), line_at(text, error.byte - 1)},
+                      fmt::format("this is not valid JSON: {}", error.what()),
+                      remedy});
+  } catch (const Json::out_of_range& error) {
+    throw InputError({path.string(), error.what(), remedy});
+  }
+  throw InputError({path.string(), "this is not a JSON object", remedy});
+}
+
+Setting to_setting(const Json& json, const Location& where) {
+  Setting setting{.where = where};
+  if (json.is_boolean()) {
+    setting.value = json.get<bool>();
+  } else if (json.is_number_integer()) {
+    setting.value = json.get<Index>();
+  } else if (json.is_number()) {
+    setting.value = json.get<double>();
+  } else if (json.is_string()) {
+    setting.value = json.get<std::string>();
+  } else {
+    setting.value = Setting::Opaque{json.dump()};
+  }
+  return setting;
+}
+
+// transformers 5 keeps rope_theta in a table, beside the kind of scaling.
+bool is_plain_rope(const Json& parameters) {
+  Json rest = parameters;
+  if (!rest.is_object()) return false;
+  rest.erase("rope_theta");
+  return std::ranges::all_of(rest, [](const Json& value) { return value == "default"; });
+}
+
+void refuse_unimplemented_features(Settings& keys) {
+  keys.take_unimplemented("model_type", "\"llama\"", "another model family");
+  keys.take_unimplemented("architectures", "[\"LlamaForCausalLM\"]", "another architecture");
+  keys.take_unimplemented("hidden_act", "\"silu\"", "another activation");
+  keys.take_unimplemented("attention_bias", "false", "biases in attention");
+  keys.take_unimplemented("mlp_bias", "false", "biases in the MLP");
+  keys.take_unimplemented("attention_dropout", "0", "dropout");
+  keys.take_unimplemented("tie_word_embeddings", "false", "tied embeddings");
+  keys.take_unimplemented("rope_scaling", "", "scaled RoPE");
+  keys.take_unimplemented("rope_parameters", "", "scaled or partial RoPE");
+  keys.take_unimplemented("rope_interleaved", "false", "interleaved RoPE");
+  keys.take_unimplemented("partial_rotary_factor", "1", "partial RoPE");
+  keys.take_unimplemented("sliding_window", "", "sliding-window attention");
+  keys.take_unimplemented("quantization_config", "", "quantised weights");
+}
+
+Setting take_required(Settings& keys, const std::string& name) {
+  if (auto setting = keys.take(name)) return *setting;
+  throw InputError({keys.where(), fmt::format("{} is missing", name),
+                    "add it: the config must give the model's sizes"});
+}
+
+void read_heads(Settings& keys, ModelConfig& model) {
+  const Setting heads = take_required(keys, "num_attention_heads");
+  model.num_attention_heads = model.num_key_value_heads = heads.integer(1, kMaxWidth);
+  if (const auto shared = keys.take("num_key_value_heads")) {
+    model.num_key_value_heads = shared->integer(1, kMaxWidth);
+    if (model.num_attention_heads % model.num_key_value_heads != 0) {
+      shared->reject(
+          fmt::format("does not divide num_attention_heads = {}", model.num_attention_heads),
+          "equally many query heads share each key/value head; set it to a divisor");
+    }
+  }
+  const auto head_dim = keys.take("head_dim");
+  if (!head_dim && model.hidden_size % model.num_attention_heads != 0) {
+    heads.reject(fmt::format("does not divide hidden_size = {}", model.hidden_size),
+                 "set it to a divisor, or give head_dim");
+  }
+  model.head_dim =
+      head_dim ? head_dim->integer(2, kMaxWidth) : model.hidden_size / model.num_attention_heads;
+  if (model.head_dim % 2 != 0) {
+    head_dim.value_or(heads).reject(fmt::format("gives heads of odd width {}", model.head_dim),
+                                    "RoPE turns pairs of values; make the head width even");
+  }
+}
+
+}  // namespace
+
+Settings parse_config_json(const Path& path) {
+  const std::string text = read_text(path);
+  const Json json = parse_json(text, path);
+  const auto place_of = [&](const std::string& name) {
+    const std::size_t position = text.find(fmt::format("\"{}\"", name));
+    return Location(path.string(), position == std::string::npos ? 0 : line_at(text, position));
+  };
+  Settings keys("", path.string());
+  Settings nested("", path.string());  // these win, as they do in transformers
+  for (const auto& [name, value] : json.get_ref<const Json::object_t&>()) {
+    if (value.is_null() || std::ranges::find(kInertKeys, name) != kInertKeys.end()) continue;
+    if ((name == "rope_parameters" || name == "rope_scaling") && is_plain_rope(value)) {
+      if (value.contains("rope_theta")) {
+        nested.set("rope_theta", to_setting(value["rope_theta"], place_of(name)));
+      }
+    } else {
+      keys.set(name, to_setting(value, place_of(name)));
+    }
+  }
+  keys.set_all(nested);
+  return keys;
+}
+
+ModelConfig read_model_config(Settings keys) {
+  refuse_unimplemented_features(keys);
+  const auto positive = [](double x) { return x > 0 && std::isfinite(x); };
+
+  ModelConfig model{.rms_norm_eps = 1e-6};
+  model.vocab_size = take_required(keys, "vocab_size").integer(2, kMaxWidth);
+  model.hidden_size = take_required(keys, "hidden_size").integer(2, kMaxWidth);
+  model.intermediate_size = take_required(keys, "intermediate_size").integer(1, kMaxWidth);
+  model.num_hidden_layers = take_required(keys, "num_hidden_layers").integer(1, kMaxLayers);
+  read_heads(keys, model);
+  if (const auto eps = keys.take("rms_norm_eps")) {
+    model.rms_norm_eps = eps->number(positive, "a number above 0");
+  }
+  if (const auto theta = keys.take("rope_theta")) {
+    model.rope_theta = theta->number(positive, "a number above 0");
+  }
+  if (const auto pad = keys.take("pad_token_id")) {  // negative counts from the end, as in PyTorch
+    const Index vocab = model.vocab_size;
+    model.pad_token_id = (pad->integer(-vocab, vocab - 1) + vocab) % vocab;
+  }
+  keys.take("max_position_embeddings");  // plain RoPE has no largest position
+  keys.reject_unknown();
+  return model;
+}
+
+std::string to_config_json(const ModelConfig& model, Index seq_len) {
+  const Json json = {
+      {"architectures", {"LlamaForCausalLM"}},
+      {"model_type", "llama"},
+      {"vocab_size", model.vocab_size},
+      {"hidden_size", model.hidden_size},
+      {"intermediate_size", model.intermediate_size},
+      {"num_hidden_layers", model.num_hidden_layers},
+      {"num_attention_heads", model.num_attention_heads},
+      {"num_key_value_heads", model.num_key_value_heads},
+      {"head_dim", model.head_dim},
+      {"max_position_embeddings", seq_len},
+      {"hidden_act", "silu"},
+      {"rms_norm_eps", model.rms_norm_eps},
+      {"rope_theta", model.rope_theta},
+      {"attention_bias", false},
+      {"mlp_bias", false},
+      {"tie_word_embeddings", false},
+      {"pad_token_id", model.pad_token_id ? Json(*model.pad_token_id) : Json()},
+  };
+  return json.dump(2) + "\n";
+}
+
+}  // namespace parity

@@ -1,0 +1,190 @@
+#include "scenarios/scenario.h"
+
+#include <cmath>
+#include <limits>
+
+#include <fmt/core.h>
+
+#include "scenarios/model_config.h"
+#include "scenarios/seed_folder.h"
+
+namespace parity {
+namespace {
+
+constexpr Index kFormat = 1;
+constexpr Index kMaxSteps = 1'000'000;
+constexpr Index kMaxRowsOrPositions = Index{1} << 20;
+
+struct Preset {
+  Index vocab;
+  Index hidden;
+  Index intermediate;
+  Index seq_len;
+};
+constexpr std::array<std::string_view, 2> kPresetNames{"tiny", "small"};
+constexpr std::array<Preset, 2> kPresets{{{512, 64, 192, 64}, {2048, 256, 768, 256}}};
+
+Settings keys_of(const Preset& preset, const Location& where) {
+  Settings keys("model", where);
+  keys.set("vocab_size", {.where = where, .value = preset.vocab});
+  keys.set("hidden_size", {.where = where, .value = preset.hidden});
+  keys.set("intermediate_size", {.where = where, .value = preset.intermediate});
+  keys.set("num_hidden_layers", {.where = where, .value = Index{8}});
+  keys.set("num_attention_heads", {.where = where, .value = Index{8}});
+  keys.set("num_key_value_heads", {.where = where, .value = Index{4}});
+  keys.set("rms_norm_eps", {.where = where, .value = 1e-5});
+  return keys;
+}
+
+// The folder's model. A key of the scenario may repeat it, but not change it.
+ModelConfig read_stored_model(const Path& folder, const Settings& stated) {
+  const Settings stored = parse_config_json(folder / kConfigFile);
+  const ModelConfig model = read_model_config(stored);
+  for (const auto& [name, setting] : stated.entries()) {
+    // A changed size is a contradiction even where it would not give a valid model.
+    const auto original = stored.entries().find(name);
+    const bool other_size = original != stored.entries().end() &&
+                            std::holds_alternative<Index>(original->second.value) &&
+                            original->second.written() != setting.written();
+    Settings changed = stored;
+    changed.set(name, setting);
+    if (other_size || read_model_config(changed) != model) {
+      setting.reject(fmt::format("contradicts {}", (folder / kConfigFile).string()),
+                     "seed_dir fixes the model; remove the key or the preset that sets it");
+    }
+  }
+  return model;
+}
+
+void read_model(Settings table, Scenario& scenario) {
+  const auto named = table.take("preset");
+  table.take_unimplemented("family", "\"llama\"", "another model family");
+  table.take_unimplemented("frozen", "[]", "frozen weights");
+  const Preset& preset = kPresets.at(named ? named->choice(kPresetNames) : 0);
+
+  Settings keys("model", table.where());
+  if (named || !scenario.seed_dir) keys = keys_of(preset, named ? named->where : table.where());
+  keys.set_all(table);
+  scenario.workload.model =
+      scenario.seed_dir ? read_stored_model(*scenario.seed_dir, keys) : read_model_config(keys);
+  scenario.workload.data.seq_len = preset.seq_len;
+}
+
+void read_data(Settings table, const std::optional<StoredBatchCounts>& stored, DataConfig& data) {
+  if (stored) data = stored->data;
+  const auto read_size = [&](const char* name, Index least, Index& size) {
+    const auto setting = table.take(name);
+    if (!setting) return;
+    const Index stated = setting->integer(least, kMaxRowsOrPositions);
+    if (stored && stated != size) {
+      setting->reject(fmt::format("contradicts {}, where it is {}", stored->file.string(), size),
+                      "seed_dir fixes the batches; remove the key");
+    }
+    size = stated;
+  };
+  read_size("global_batch", 1, data.global_batch);
+  read_size("seq_len", 2, data.seq_len);
+  table.take_unimplemented("packed", "false", "packed documents");
+  table.take_unimplemented("tokens", "", "a token file");
+  table.reject_unknown();
+}
+
+void read_optimizer(Settings& table, TrainingConfig& training) {
+  const auto positive = [](double x) { return x > 0 && std::isfinite(x); };
+  const auto not_negative = [](double x) { return x >= 0 && std::isfinite(x); };
+  const auto fraction = [](double x) { return x >= 0 && x < 1; };
+  if (const auto lr = table.take("lr")) training.lr = lr->number(not_negative, "a number from 0");
+  if (const auto eps = table.take("eps")) training.eps = eps->number(positive, "a number above 0");
+  if (const auto decay = table.take("weight_decay")) {
+    training.weight_decay = decay->number(not_negative, "a number from 0");
+  }
+  if (const auto clip = table.take("clip_norm")) {
+    training.clip_norm =
+        clip->number([](double x) { return x > 0; }, "a number above 0, or inf for no clipping");
+  }
+  if (const auto betas = table.take("betas")) {
+    if (betas->list().size() != 2) betas->reject("is not a pair", "write it like [0.9, 0.95]");
+    training.beta1 = betas->list()[0].number(fraction, "a number from 0 and below 1");
+    training.beta2 = betas->list()[1].number(fraction, "a number from 0 and below 1");
+  }
+}
+
+TrainingConfig read_training(Settings table, const std::optional<StoredBatchCounts>& stored) {
+  TrainingConfig training;
+  const auto steps = table.take("steps");
+  if (steps) training.steps = static_cast<int>(steps->integer(1, kMaxSteps));
+  if (stored && training.steps > stored->train) {
+    throw InputError({steps ? steps->where : table.where(),
+                      fmt::format("training.steps = {}, but {} has batches for {}", training.steps,
+                                  stored->file.string(), stored->train),
+                      fmt::format("set training.steps to {} or fewer", stored->train)});
+  }
+  if (const auto every = table.take("validate_every")) {
+    training.validate_every = static_cast<int>(every->integer(0, kMaxSteps));
+    if (stored && stored->validation == 0 && training.validate_every > 0) {
+      every->reject(fmt::format("needs validation batches, and {} has none", stored->file.string()),
+                    "add validation.input_ids and validation.labels to it, or set 0");
+    }
+  }
+  read_optimizer(table, training);
+  table.take_unimplemented("warmup_steps", "0", "learning-rate warm-up");
+  table.reject_unknown();
+  return training;
+}
+
+std::optional<std::set<int>> read_checked_steps(Settings table, int last_step) {
+  const auto setting = table.take("steps");
+  table.reject_unknown();
+  if (!setting) return std::nullopt;
+
+  std::set<int> steps;
+  if (const auto* listed = std::get_if<Setting::List>(&setting->value)) {
+    for (const Setting& step : *listed) steps.insert(static_cast<int>(step.integer(1, last_step)));
+  } else if (setting->written() == "\"all\"") {
+    for (int step = 1; step <= last_step; ++step) steps.insert(step);
+  }
+  if (steps.empty()) setting->reject("names no steps", "write \"all\", or a list like [1, 2, 10]");
+  return steps;
+}
+
+void read_top(Settings top, Scenario& scenario) {
+  if (const auto format = top.take("format"); format && format->integer(1, 1000) != kFormat) {
+    format->reject(fmt::format("is newer than this version, which reads format {}", kFormat),
+                   "upgrade parity");
+  }
+  if (const auto seed = top.take("seed")) {
+    scenario.workload.seed = seed->integer(0, std::numeric_limits<Index>::max());
+  }
+  if (const auto folder = top.take("seed_dir")) {
+    // A path typed on the command line is relative to where it was typed.
+    const Path base = folder->where.line > 0 ? scenario.path.parent_path() : Path();
+    scenario.seed_dir = base / folder->text();
+    scenario.model_where = folder->where;
+    std::error_code ignored;
+    if (!std::filesystem::is_directory(*scenario.seed_dir, ignored)) {
+      folder->reject(fmt::format("is not a folder (looked for {})", scenario.seed_dir->string()),
+                     "name a folder that holds config.json and model.safetensors");
+    }
+  }
+  top.reject_unknown();
+}
+
+}  // namespace
+
+Scenario read_scenario(const Path& path, const Overrides& overrides) {
+  const ScenarioFile file = parse_scenario_file(path, overrides);
+  Scenario scenario{.path = path, .model_where = file.tables.at("model").where()};
+  Workload& workload = scenario.workload;
+
+  read_top(file.top, scenario);
+  read_model(file.tables.at("model"), scenario);
+  std::optional<StoredBatchCounts> stored;
+  if (scenario.seed_dir) stored = inspect_seed_folder(*scenario.seed_dir, workload.model);
+  read_data(file.tables.at("data"), stored, workload.data);
+  workload.training = read_training(file.tables.at("training"), stored);
+  scenario.checked_steps = read_checked_steps(file.tables.at("check"), workload.training.steps);
+  scenario.cases = read_cases(file.tables.at("defaults"), file.layouts, workload);
+  return scenario;
+}
+
+}  // namespace parity

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "scenarios/cases.h"
+#include "scenarios/scenario_file.h"
+
+namespace parity {
+
+// One workload and the layouts to run it in.
+struct Scenario {
+  Path path;
+  Workload workload;
+  Location model_where;  // for errors about the model's size
+  std::optional<Path> seed_dir;
+  std::optional<std::set<int>> checked_steps;  // empty: the harness chooses
+  std::vector<Case> cases;
+};
+
+// Checks everything that can be checked without reading tensor data. Throws InputError.
+Scenario read_scenario(const Path& path, const Overrides& overrides = {});
+
+}  // namespace parity

@@ -1,0 +1,170 @@
+#include "scenarios/scenario_file.h"
+
+#include <fmt/format.h>
+#include <toml++/toml.h>
+
+#include "core/text.h"
+
+namespace parity {
+namespace {
+
+std::vector<std::string> table_names() {
+  return {"model", "data", "training", "check", "defaults"};
+}
+
+// A value from the command line stays at its argument; one from a file gets its line.
+Setting to_setting(const toml::node& node, Location where) {
+  if (where.line > 0) where.line = static_cast<int>(node.source().begin.line);
+  Setting setting{.where = where};
+  if (const auto* array = node.as_array()) {
+    Setting::List items;
+    for (const toml::node& item : *array) items.push_back(to_setting(item, where));
+    setting.value = std::move(items);
+  } else if (const auto* text = node.as_string()) {
+    setting.value = text->get();
+  } else if (const auto* whole = node.as_integer()) {
+    setting.value = whole->get();
+  } else if (const auto* real = node.as_floating_point()) {
+    setting.value = real->get();
+  } else if (const auto* truth = node.as_boolean()) {
+    setting.value = truth->get();
+  } else {
+    setting.value = Setting::Opaque{node.is_table() ? "{...}" : "(a date or time)"};
+  }
+  return setting;
+}
+
+Location place_of(const toml::node& node, const Path& path) {
+  return {path.string(), std::max(1, static_cast<int>(node.source().begin.line))};
+}
+
+Settings to_settings(const std::string& name, const toml::table& table, const Path& path) {
+  Settings settings(name, place_of(table, path));
+  for (const auto& [key, node] : table) {
+    settings.set(std::string(key.str()), to_setting(node, place_of(node, path)));
+  }
+  return settings;
+}
+
+[[noreturn]] void reject_table(const std::string& name, const Location& where) {
+  if (name == "trainer") {
+    throw InputError({where, "[trainer] asks for an outside trainer, which is not implemented",
+                      "remove the table to judge the built-in engine"});
+  }
+  std::vector<std::string> known = table_names();
+  known.emplace_back("layout");
+  const auto meant = nearest_word(name, known);
+  throw InputError({where, fmt::format("unknown table {}", name),
+                    meant ? fmt::format("did you mean {}?", *meant)
+                          : fmt::format("the tables are {}", fmt::join(known, ", "))});
+}
+
+toml::table parse_toml(const Path& path) {
+  try {
+    return toml::parse(read_text(path));
+  } catch (const toml::parse_error& error) {
+    throw InputError({{path.string(), static_cast<int>(error.source().begin.line)},
+                      fmt::format("this is not valid TOML: {}", error.description()),
+                      "write each line as key = value, each key once, with text in \"quotes\""});
+  }
+}
+
+// TOML, except that text needs no quotes: the shell would eat them.
+Setting parse_value(std::string_view text, const Location& where) {
+  if (text.starts_with('[') && text.ends_with(']') && text.find('[', 1) == std::string_view::npos) {
+    Setting::List items;
+    for (const std::string& item : split_list(text.substr(1, text.size() - 2))) {
+      if (!item.empty()) items.push_back(parse_value(item, where));
+    }
+    return {.where = where, .value = std::move(items)};
+  }
+  try {
+    const toml::table table = toml::parse(fmt::format("value = {}", text));
+    if (table.size() == 1) return to_setting(*table.get("value"), where);
+  } catch (const toml::parse_error&) {  // NOLINT(bugprone-empty-catch): then it is bare text
+  }
+  return {.where = where, .value = std::string(text)};
+}
+
+std::pair<std::string, Setting> parse_assignment(std::string_view text, const Location& where,
+                                                 std::string_view example) {
+  const std::size_t equals = text.find('=');
+  if (equals == std::string_view::npos || trimmed(text.substr(0, equals)).empty()) {
+    throw InputError({where, fmt::format("\"{}\" is not of the form key=value", text),
+                      fmt::format("write it like {}", example)});
+  }
+  return {std::string(trimmed(text.substr(0, equals))),
+          parse_value(trimmed(text.substr(equals + 1)), where)};
+}
+
+Settings parse_layout_argument(const std::string& argument) {
+  Settings layout("layout", "--layout " + argument);
+  for (const std::string& part : split_list(argument)) {
+    auto [name, setting] = parse_assignment(part, layout.where(), "--layout fsdp=2,tp=2");
+    if (layout.entries().contains(name)) {
+      throw InputError({layout.where(), fmt::format("{} is given twice", name),
+                        fmt::format("for several values write {}=[a,b]", name)});
+    }
+    layout.set(name, std::move(setting));
+  }
+  return layout;
+}
+
+void apply_set(const std::string& argument, ScenarioFile& file) {
+  const Location where("--set " + argument);
+  auto [key, setting] = parse_assignment(argument, where, "--set training.steps=3");
+  const std::size_t dot = key.find('.');
+  if (dot == std::string::npos) return file.top.set(key, std::move(setting));
+
+  const std::string table = key.substr(0, dot);
+  const std::string name = key.substr(dot + 1);
+  if (table == "layout") {
+    for (Settings& layout : file.layouts) layout.set(name, setting);
+  } else if (file.tables.contains(table)) {
+    file.tables.at(table).set(name, std::move(setting));
+  } else {
+    reject_table(table, where);
+  }
+}
+
+void add_entry(const std::string& name, const toml::node& node, const Path& path,
+               ScenarioFile& file) {
+  const Location where = place_of(node, path);
+  if (name == "layout") {
+    if (!node.is_array_of_tables()) {
+      throw InputError({where, "layout is not a list of tables", "start each with [[layout]]"});
+    }
+    for (const toml::node& layout : *node.as_array()) {
+      file.layouts.push_back(to_settings(name, *layout.as_table(), path));
+    }
+  } else if (file.tables.contains(name)) {
+    if (!node.is_table()) {
+      throw InputError({where, fmt::format("{} is not a table", name),
+                        fmt::format("write [{}] on a line, and its keys below", name)});
+    }
+    file.tables.at(name) = to_settings(name, *node.as_table(), path);
+  } else if (node.is_table() || node.is_array_of_tables()) {
+    reject_table(name, where);
+  } else {
+    file.top.set(name, to_setting(node, where));
+  }
+}
+
+}  // namespace
+
+ScenarioFile parse_scenario_file(const Path& path, const Overrides& overrides) {
+  ScenarioFile file{.top = {"", path.string()}};
+  for (const std::string& name : table_names()) file.tables[name] = {name, path.string()};
+  const toml::table document = parse_toml(path);
+  for (const auto& [key, node] : document) add_entry(std::string(key.str()), node, path, file);
+
+  if (!overrides.layouts.empty()) file.layouts.clear();
+  for (const std::string& layout : overrides.layouts) {
+    file.layouts.push_back(parse_layout_argument(layout));
+  }
+  if (file.layouts.empty()) file.layouts.emplace_back("layout", path.string());
+  for (const std::string& set : overrides.sets) apply_set(set, file);
+  return file;
+}
+
+}  // namespace parity

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/files.h"
+#include "scenarios/settings.h"
+
+namespace parity {
+
+// What the command line changes in a scenario.
+struct Overrides {
+  std::vector<std::string> sets;     // "training.steps=3"
+  std::vector<std::string> layouts;  // "fsdp=2,tp=2"; these replace the file's layouts
+};
+
+// A scenario's TOML with the overrides applied, before any value has been given a meaning.
+struct ScenarioFile {
+  Settings top;
+  std::map<std::string, Settings> tables;  // model, data, training, check and defaults
+  std::vector<Settings> layouts;
+};
+
+ScenarioFile parse_scenario_file(const Path& path, const Overrides& overrides);
+
+}  // namespace parity

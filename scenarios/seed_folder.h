@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+
+#include "core/files.h"
+#include "scenarios/seed.h"
+
+// A seed on disk: a Hugging Face Llama folder, with or without a file of batches.
+// All of these throw InputError.
+namespace parity {
+
+inline constexpr const char* kConfigFile = "config.json";
+
+struct StoredBatchCounts {
+  Path file;
+  DataConfig data;
+  Index train = 0;
+  Index validation = 0;
+};
+
+// Checks the files' headers against the model, and says which batches there are.
+std::optional<StoredBatchCounts> inspect_seed_folder(const Path& folder, const ModelConfig& model);
+
+// Reads what `folder` has, and draws the rest from the workload's seed.
+Seed make_seed(const Workload& workload, const std::optional<Path>& folder);
+
+// Replaces only a seed that parity wrote.
+void write_seed_folder(const Path& folder, const Workload& workload, const Seed& seed);
+
+}  // namespace parity

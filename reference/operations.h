@@ -1,0 +1,229 @@
+#pragma once
+
+#include <cmath>
+#include <optional>
+#include <span>
+
+#include "reference/precision.h"
+#include "scenarios/seed.h"
+
+// The operations of a Llama on one sequence of S tokens, each beside its backward pass.
+// `dx` is the gradient of the loss with respect to `x`.
+namespace parity::reference {
+
+// A weight in the working dtype, and its gradient summed so far in the master dtype.
+template <class P>
+struct Weight {
+  Matrix<P> value;
+  Matrix<P> gradient;
+};
+
+template <class P>
+Matrix<P> embed(std::span<const Index> tokens, const Weight<P>& table) {
+  Matrix<P> y(std::ssize(tokens), table.value.cols());
+  for (Index t = 0; t < y.rows(); ++t) y.row(t) = table.value.row(tokens[t]);
+  return y;
+}
+
+template <class P>
+void embed_backward(const Matrix<P>& dy, std::span<const Index> tokens,
+                    std::optional<Index> pad_token, Weight<P>& table) {
+  for (Index t = 0; t < dy.rows(); ++t) {
+    if (tokens[t] != pad_token) table.gradient.row(tokens[t]) += dy.row(t);
+  }
+}
+
+// y = x Wᵀ
+template <class P>
+Matrix<P> linear(const Matrix<P>& x, const Weight<P>& w) {
+  return P::round(x * w.value.transpose());
+}
+
+template <class P>
+Matrix<P> linear_backward(const Matrix<P>& dy, const Matrix<P>& x, Weight<P>& w) {
+  w.gradient.noalias() += dy.transpose() * x;
+  return P::round(dy * w.value);
+}
+
+template <class P>
+Vector<P> inverse_rms(const Matrix<P>& x, double eps) {
+  const Vector<P> mean_square = x.rowwise().squaredNorm() / static_cast<Scalar<P>>(x.cols());
+  return (mean_square.array() + static_cast<Scalar<P>>(eps)).sqrt().inverse();
+}
+
+// y = w ∘ x / √(mean x² + ε)
+template <class P>
+Matrix<P> rms_norm(const Matrix<P>& x, const Weight<P>& w, double eps) {
+  return P::round(inverse_rms<P>(x, eps).asDiagonal() * x * w.value.row(0).asDiagonal());
+}
+
+template <class P>
+Matrix<P> rms_norm_backward(const Matrix<P>& dy, const Matrix<P>& x, Weight<P>& w, double eps) {
+  const Vector<P> scale = inverse_rms<P>(x, eps);
+  const Matrix<P> unit = scale.asDiagonal() * x;
+  const Matrix<P> dunit = dy * w.value.row(0).asDiagonal();
+  const Vector<P> along_unit = dunit.cwiseProduct(unit).rowwise().mean();
+  w.gradient += dy.cwiseProduct(unit).colwise().sum();
+  return P::round(scale.asDiagonal() * (dunit - along_unit.asDiagonal() * unit));
+}
+
+// RoPE turns the pair (xᵢ, xᵢ₊d/₂) of each head at position t by the angle t·θ^(−2i/d).
+template <class P>
+class Rope {
+ public:
+  Rope(Index positions, Index head_dim, double theta)
+      : cos_(positions, head_dim / 2), sin_(positions, head_dim / 2) {
+    for (Index i = 0; i < head_dim / 2; ++i) {
+      const double frequency =
+          std::pow(theta, -static_cast<double>(2 * i) / static_cast<double>(head_dim));
+      for (Index t = 0; t < positions; ++t) {
+        cos_(t, i) = static_cast<Scalar<P>>(std::cos(static_cast<double>(t) * frequency));
+        sin_(t, i) = static_cast<Scalar<P>>(std::sin(static_cast<double>(t) * frequency));
+      }
+    }
+  }
+
+  Matrix<P> forward(const Matrix<P>& x) const { return turn(x, cos_, sin_); }
+  Matrix<P> backward(const Matrix<P>& dy) const { return turn(dy, cos_, -sin_); }
+
+ private:
+  static Matrix<P> turn(const Matrix<P>& x, const Matrix<P>& cos, const Matrix<P>& sin) {
+    const Index half = cos.cols();
+    Matrix<P> y(x.rows(), x.cols());
+    for (Index head = 0; head < x.cols(); head += 2 * half) {
+      const auto low = x.middleCols(head, half).array();
+      const auto high = x.middleCols(head + half, half).array();
+      y.middleCols(head, half) = low * cos.array() - high * sin.array();
+      y.middleCols(head + half, half) = high * cos.array() + low * sin.array();
+    }
+    return P::round(std::move(y));
+  }
+
+  Matrix<P> cos_;
+  Matrix<P> sin_;
+};
+
+// Row i is the softmax of scores(i, 0..i), and zero beyond.
+template <class P>
+Matrix<P> causal_softmax(Matrix<P> scores) {
+  for (Index i = 0; i < scores.rows(); ++i) {
+    const Scalar<P> largest = scores.row(i).head(i + 1).maxCoeff();
+    scores.row(i).head(i + 1).array() -= largest;
+  }
+  scores.template triangularView<Eigen::StrictlyUpper>().setZero();
+  scores = scores.array().exp();
+  scores.template triangularView<Eigen::StrictlyUpper>().setZero();
+  const Vector<P> inverse_sum = scores.rowwise().sum().cwiseInverse();
+  scores = inverse_sum.asDiagonal() * scores;
+  return scores;
+}
+
+// Queries [S, heads·d], keys and values [S, kv_heads·d]; or their gradients.
+template <class P>
+struct Qkv {
+  Matrix<P> q, k, v;
+};
+
+template <class P>
+struct Attended {
+  Matrix<P> output;                      // [S, heads·d]
+  std::vector<Matrix<P>> probabilities;  // [S, S] for each head
+};
+
+// Grouped-query attention: consecutive query heads share one key/value head.
+template <class P>
+Attended<P> attention(const Qkv<P>& x, Index d) {
+  const Index group = x.q.cols() / x.k.cols();
+  const auto scale = static_cast<Scalar<P>>(1 / std::sqrt(static_cast<double>(d)));
+  Attended<P> y{Matrix<P>(x.q.rows(), x.q.cols())};
+  for (Index head = 0; head < x.q.cols() / d; ++head) {
+    const auto q = x.q.middleCols(head * d, d);
+    const auto k = x.k.middleCols(head / group * d, d);
+    const auto v = x.v.middleCols(head / group * d, d);
+    const auto& p = y.probabilities.emplace_back(causal_softmax<P>(scale * q * k.transpose()));
+    y.output.middleCols(head * d, d).noalias() = p * v;
+  }
+  y.output = P::round(std::move(y.output));
+  return y;
+}
+
+// Like FlashAttention, this takes Σⱼ pᵢⱼ dpᵢⱼ from the rounded output, as dyᵢ · yᵢ.
+template <class P>
+Qkv<P> attention_backward(const Matrix<P>& doutput, const Qkv<P>& x, const Attended<P>& y,
+                          Index d) {
+  const Index group = x.q.cols() / x.k.cols();
+  const auto scale = static_cast<Scalar<P>>(1 / std::sqrt(static_cast<double>(d)));
+  Matrix<P> dq(x.q.rows(), x.q.cols());
+  Matrix<P> dk = Matrix<P>::Zero(x.k.rows(), x.k.cols());
+  Matrix<P> dv = dk;
+  for (Index head = 0; head < x.q.cols() / d; ++head) {
+    const Index own = head * d;
+    const Index shared = head / group * d;
+    const Matrix<P>& p = y.probabilities[head];
+    const auto dy = doutput.middleCols(own, d);
+    const Vector<P> mean_dp = dy.cwiseProduct(y.output.middleCols(own, d)).rowwise().sum();
+
+    Matrix<P> dscores = dy * x.v.middleCols(shared, d).transpose();
+    dscores = scale * p.cwiseProduct(dscores.colwise() - mean_dp);
+    dq.middleCols(own, d).noalias() = dscores * x.k.middleCols(shared, d);
+    dk.middleCols(shared, d).noalias() += dscores.transpose() * x.q.middleCols(own, d);
+    dv.middleCols(shared, d).noalias() += p.transpose() * dy;
+  }
+  return {P::round(std::move(dq)), P::round(std::move(dk)), P::round(std::move(dv))};
+}
+
+template <class P>
+Matrix<P> sigmoid(const Matrix<P>& x) {
+  return (1 + (-x.array()).exp()).inverse();
+}
+
+template <class P>
+struct GateUp {
+  Matrix<P> gate, up;
+};
+
+// y = silu(gate) ∘ up, where silu(g) = g σ(g)
+template <class P>
+Matrix<P> swiglu(const GateUp<P>& x) {
+  const Matrix<P> silu = P::round(x.gate.cwiseProduct(sigmoid<P>(x.gate)));
+  return P::round(silu.cwiseProduct(x.up));
+}
+
+template <class P>
+GateUp<P> swiglu_backward(const Matrix<P>& dy, const GateUp<P>& x) {
+  const Matrix<P> s = sigmoid<P>(x.gate);
+  const Matrix<P> silu = P::round(x.gate.cwiseProduct(s));
+  const Matrix<P> dsilu = P::round(dy.cwiseProduct(x.up));
+  return {P::round(dsilu.array() * s.array() * (1 + x.gate.array() * (1 - s.array()))),
+          P::round(dy.cwiseProduct(silu))};
+}
+
+// −log softmax(logits)[label] for each token, [S, 1]; zero where the label is ignored.
+template <class P>
+Matrix<P> cross_entropy(const Matrix<P>& logits, std::span<const Index> labels) {
+  Matrix<P> losses = Matrix<P>::Zero(logits.rows(), 1);
+  for (Index t = 0; t < logits.rows(); ++t) {
+    if (labels[t] == kIgnoredLabel) continue;
+    const Scalar<P> largest = logits.row(t).maxCoeff();
+    const Scalar<P> sum = (logits.row(t).array() - largest).exp().sum();
+    losses(t, 0) = std::log(sum) - (logits(t, labels[t]) - largest);
+  }
+  return losses;
+}
+
+template <class P>
+Matrix<P> cross_entropy_backward(const Matrix<P>& dlosses, const Matrix<P>& logits,
+                                 std::span<const Index> labels) {
+  Matrix<P> dlogits = Matrix<P>::Zero(logits.rows(), logits.cols());
+  for (Index t = 0; t < logits.rows(); ++t) {
+    if (labels[t] == kIgnoredLabel) continue;
+    auto row = dlogits.row(t);
+    row = (logits.row(t).array() - logits.row(t).maxCoeff()).exp();
+    row /= row.sum();
+    row(labels[t]) -= 1;
+    row *= dlosses(t, 0);
+  }
+  return P::round(std::move(dlogits));
+}
+
+}  // namespace parity::reference

@@ -1,0 +1,66 @@
+#include "reference/optimizer.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "reference/precision.h"
+
+namespace parity::reference {
+namespace {
+
+template <class S>
+void adamw(const std::string& name, const Array& gradient, double clip, const TrainingConfig& hp,
+           State& state) {
+  using Values = Eigen::Array<S, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
+  const auto load = [](const Array& array) -> Values {
+    return as_matrix(array).template cast<S>();
+  };
+  const S decay = static_cast<S>(1 - hp.lr * hp.weight_decay);
+  const S m_bias = static_cast<S>(1 - std::pow(hp.beta1, state.step));
+  const S v_bias = static_cast<S>(1 - std::pow(hp.beta2, state.step));
+
+  const Values g = S(clip) * load(gradient);
+  const Values m = S(hp.beta1) * load(state.exp_avg.at(name)) + S(1 - hp.beta1) * g;
+  const Values v = S(hp.beta2) * load(state.exp_avg_sq.at(name)) + S(1 - hp.beta2) * g.square();
+  const Values w = decay * load(state.weights.at(name)) -
+                   S(hp.lr) * (m / m_bias) / ((v / v_bias).sqrt() + S(hp.eps));
+
+  as_matrix(state.exp_avg.at(name)) = m.template cast<double>();
+  as_matrix(state.exp_avg_sq.at(name)) = v.template cast<double>();
+  as_matrix(state.weights.at(name)) = w.template cast<double>();
+}
+
+}  // namespace
+
+State initial_state(const Weights& weights) {
+  State state;
+  for (const auto& [name, weight] : weights) {
+    state.weights[name] = widen(weight);
+    state.exp_avg[name] = state.exp_avg_sq[name] = Array::zeros(weight.shape);
+  }
+  return state;
+}
+
+double gradient_norm(const NamedArrays& gradients, Dtype dtype) {
+  double squares = 0;
+  for (const auto& [name, gradient] : gradients) squares += as_matrix(gradient).squaredNorm();
+  return round_to(master_dtype(dtype), std::sqrt(squares));
+}
+
+double clip_factor(double norm, const TrainingConfig& training) {
+  return std::min(training.clip_norm / (norm + 1e-6), 1.0);
+}
+
+State update(State state, const NamedArrays& gradients, const TrainingConfig& training,
+             Dtype dtype) {
+  const double clip = clip_factor(gradient_norm(gradients, dtype), training);
+  ++state.step;
+  for (const auto& named : gradients) {
+    with_precision(dtype, [&]<class P>(P /*precision*/) {
+      adamw<Scalar<P>>(named.first, named.second, clip, training, state);
+    });
+  }
+  return state;
+}
+
+}  // namespace parity::reference

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "scenarios/seed.h"
+
+// Clipping and AdamW, in the master dtype of the working precision `dtype`.
+namespace parity::reference {
+
+struct State {
+  int step = 0;  // updates made so far
+  NamedArrays weights;
+  NamedArrays exp_avg;
+  NamedArrays exp_avg_sq;
+};
+
+State initial_state(const Weights& weights);
+
+double gradient_norm(const NamedArrays& gradients, Dtype dtype);
+
+// The factor by which gradients of this norm are scaled: 1 where nothing is clipped.
+double clip_factor(double norm, const TrainingConfig& training);
+
+State update(State state, const NamedArrays& gradients, const TrainingConfig& training,
+             Dtype dtype);
+
+}  // namespace parity::reference

@@ -1,0 +1,62 @@
+#include "reference/training.h"
+
+#include <fmt/core.h>
+
+#include "core/random.h"
+#include "reference/llama.h"
+#include "reference/optimizer.h"
+
+namespace parity::reference {
+namespace {
+
+NamedArrays jittered(const State& state, std::uint64_t seed, const Jitter& jitter) {
+  NamedArrays weights = state.weights;
+  if (jitter.size == 0) return weights;
+  for (auto& [name, weight] : weights) {
+    std::vector<double> draws(weight.values.size());
+    Random(seed, fmt::format("jitter {} {}", jitter.draw, name), state.step).fill_uniform(draws);
+    for (std::size_t i = 0; i < draws.size(); ++i) {
+      weight.values[i] += weight.values[i] * jitter.size * (2 * draws[i] - 1);
+    }
+  }
+  return weights;
+}
+
+double mean_loss(double loss_sum, Index labels, Dtype dtype) {
+  return round_to(master_dtype(dtype), loss_sum / static_cast<double>(labels));
+}
+
+double validation_loss(const Workload& workload, const BatchSource& batches,
+                       const NamedArrays& weights, Dtype dtype) {
+  double loss_sum = 0;
+  Index labels = 0;
+  for (int i = 0; i < batches.validation_batches(); ++i) {
+    const Batch batch = batches.validation(i, {0, workload.data.global_batch});
+    loss_sum += forward(workload.model, weights, batch, dtype, Keep::totals).loss_sum;
+    labels += batch.label_count();
+  }
+  return mean_loss(loss_sum, labels, dtype);
+}
+
+}  // namespace
+
+Run train(const Workload& workload, const Seed& seed, Dtype dtype, const Jitter& jitter) {
+  Curves curves;
+  State state = initial_state(seed.weights);
+  for (int step = 1; step <= workload.training.steps; ++step) {
+    const Batch batch = seed.batches->train(step, {0, workload.data.global_batch});
+    const Evaluation result = gradients(workload.model, jittered(state, workload.seed, jitter),
+                                        batch, dtype, Keep::totals);
+    curves[Metric::loss][step] = mean_loss(result.loss_sum, batch.label_count(), dtype);
+    curves[Metric::grad_norm][step] = gradient_norm(result.gradients, dtype);
+    state = update(std::move(state), result.gradients, workload.training, dtype);
+
+    if (workload.training.validates_after(step)) {
+      curves[Metric::val_loss][step] =
+          validation_loss(workload, *seed.batches, jittered(state, workload.seed, jitter), dtype);
+    }
+  }
+  return {std::move(curves), std::move(state.weights)};
+}
+
+}  // namespace parity::reference

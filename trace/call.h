@@ -1,0 +1,69 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/shape.h"
+
+namespace parity {
+
+enum class CallKind : std::uint8_t { all_reduce, all_gather, reduce_scatter, send, receive };
+inline constexpr std::array<std::string_view, 5> kCallKindNames{
+    "all_reduce", "all_gather", "reduce_scatter", "send", "receive"};
+
+enum class Reduction : std::uint8_t { none, sum, max };
+inline constexpr std::array<std::string_view, 3> kReductionNames{"none", "sum", "max"};
+
+enum class Direction : std::uint8_t { none, forward, backward };
+inline constexpr std::array<std::string_view, 3> kDirectionNames{"none", "forward", "backward"};
+
+std::string_view name_of(CallKind kind);
+std::string_view name_of(Reduction reduction);
+std::string_view name_of(Direction direction);
+
+constexpr bool is_transfer(CallKind kind) {
+  return kind == CallKind::send || kind == CallKind::receive;
+}
+
+// Ranks that communicate, such as one tensor-parallel row of the mesh.
+struct Group {
+  std::string name;
+  std::vector<int> ranks;  // ascending world ranks
+
+  int size() const { return static_cast<int>(ranks.size()); }
+  int index_of(int rank) const;
+
+  friend auto operator<=>(const Group&, const Group&) = default;
+};
+
+// What each side believes a transfer to carry. It is checked, but never used for matching.
+struct Cargo {
+  Direction direction = Direction::none;
+  int stage = -1;  // that produced it
+  int microbatch = -1;
+
+  friend auto operator<=>(const Cargo&, const Cargo&) = default;
+};
+
+// One rank's part in a collective or a transfer.
+struct Call {
+  int step = 0;  // 0 before the first step
+  int rank = 0;
+  std::string site;
+  CallKind kind = CallKind::all_reduce;
+  Reduction reduction = Reduction::none;
+  std::shared_ptr<const Group> group;
+  int peer = -1;  // world rank, for a transfer
+  Cargo cargo;
+  Dtype dtype = Dtype::fp32;
+  Shape shape;  // of what this rank puts in, or for a receive expects
+};
+
+// "rank 0 sends fp32 [2, 64, 64] to rank 2 at pipeline/send_forward (...)".
+std::string describe(const Call& call);
+
+}  // namespace parity

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <stdexcept>
+#include <tuple>
+
+#include "trace/call.h"
+
+namespace parity {
+
+// Two calls that meet but do not agree.
+struct Mismatch {
+  enum class Aspect : std::uint8_t { order, reduction, dtype, shape };
+
+  Aspect aspect = Aspect::order;
+  Call first;
+  Call second;
+};
+
+std::optional<Mismatch> compare_calls(const Call& a, const Call& b);
+std::string describe(const Mismatch& mismatch);
+
+// Ends a live run before the data of a mismatched call moves.
+class ProtocolViolation : public std::runtime_error {
+ public:
+  explicit ProtocolViolation(const Mismatch& mismatch) : std::runtime_error(describe(mismatch)) {}
+};
+
+// Pairs calls as NCCL does, by issue order alone: the n-th collectives of a group's ranks meet, and
+// so do the n-th send from one rank to another and the n-th receive there. Each rank's calls must
+// be added in its own order; ranks may interleave in any way. Only open meetings are kept.
+class CallMatcher {
+ public:
+  using MeetingId = std::pair<int, Index>;  // channel, and position on it
+
+  struct Match {
+    MeetingId meeting;
+    bool complete = false;  // this was the last call of the meeting
+    std::optional<Mismatch> mismatch;
+  };
+
+  struct OpenMeeting {
+    Call first;
+    std::vector<int> present;
+
+    std::vector<int> absent() const;
+  };
+
+  Match add(const Call& call);
+
+  const std::map<MeetingId, OpenMeeting>& open() const { return open_; }
+
+ private:
+  int channel_of(const Call& call);
+
+  std::map<Group, int> groups_;
+  std::map<std::tuple<int, int, int>, int> channels_;  // by group, sender and receiver
+  std::map<std::pair<int, int>, Index> issued_;        // by channel and rank
+  std::map<MeetingId, OpenMeeting> open_;
+};
+
+}  // namespace parity

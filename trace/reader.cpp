@@ -1,0 +1,241 @@
+#include "trace/reader.h"
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+
+#include <fmt/core.h>
+
+#include "core/error.h"
+#include "core/text.h"
+#include "trace/format.h"
+
+namespace parity {
+namespace {
+
+using namespace trace_format;
+
+constexpr Index kRowsPerRead = 4096;
+
+hdf5::File open_trace(const Path& path) {
+  hdf5::File file = hdf5::File::open(path);
+  const auto version = file.integer_attribute("parity_trace_format");
+  if (!version) file.fail("it is an HDF5 file of another kind");
+  if (*version != kVersion) {
+    throw InputError({path.string(),
+                      fmt::format("the trace has format {}, and this version reads format {}",
+                                  *version, kVersion),
+                      "upgrade parity"});
+  }
+  return file;
+}
+
+std::vector<std::string> read_strings(const hdf5::File& file) {
+  const auto column = hdf5::Column::open(file, "strings", hdf5::text_type());
+  std::vector<char*> pointers(column.size());
+  column.read(0, column.size(), static_cast<void*>(pointers.data()));
+  std::vector<std::string> strings;
+  for (char* pointer : pointers) {
+    strings.emplace_back(pointer == nullptr ? "" : pointer);
+    H5free_memory(pointer);
+  }
+  return strings;
+}
+
+// A table that knows where each step's rows lie, so that it never has to be in memory whole.
+template <class Row>
+class Table {
+ public:
+  Table(const hdf5::File& file, const char* name)
+      : column_(hdf5::Column::open(file, name, Row::type())) {
+    scan({0, column_.size()}, [&](Index i, const Row& row) {
+      Range& span = spans_.try_emplace(static_cast<int>(row.step), Range{i, 0}).first->second;
+      span.size = i + 1 - span.begin;
+    });
+  }
+
+  const std::map<int, Range>& steps() const { return spans_; }
+
+  template <class Visit>
+  void for_each(int step, Visit visit) const {
+    if (!spans_.contains(step)) return;
+    scan(spans_.at(step), [&](Index /*i*/, const Row& row) {
+      if (row.step == step) visit(row);
+    });
+  }
+
+ private:
+  template <class Visit>
+  void scan(Range span, Visit visit) const {
+    for (Index first = span.begin; first < span.end(); first += kRowsPerRead) {
+      std::vector<Row> rows(std::min(kRowsPerRead, span.end() - first));
+      column_.read(first, std::ssize(rows), rows.data());
+      for (Index i = 0; i < std::ssize(rows); ++i) visit(first + i, rows[i]);
+    }
+  }
+
+  hdf5::Column column_;
+  std::map<int, Range> spans_;
+};
+
+}  // namespace
+
+class Trace::Input {
+ public:
+  explicit Input(const Path& path) : file(open_trace(path)) {
+    for (const Dtype dtype : {Dtype::fp64, Dtype::fp32, Dtype::bf16, Dtype::fp16, Dtype::int64}) {
+      const std::string name = values_dataset(dtype);
+      if (!file.has(name)) continue;
+      values.emplace(dtype, hdf5::Column::open(file, name, hdf5::element_type(dtype)));
+    }
+  }
+
+  StoredPiece decode(const PieceRow& row) const {
+    StoredPiece piece;
+    piece.key = {row.step, named<Kind>(row.kind, kKindNames), text(row.name), row.occurrence};
+    piece.place = row.place;
+    piece.rank = row.rank;
+    piece.box = {shape(row.global_shape, row.ndim), shape(row.offset, row.ndim),
+                 shape(row.extent, row.ndim)};
+    piece.term = row.term;
+    piece.terms = row.terms;
+    piece.dtype = dtype(row.dtype);
+    piece.hash = row.hash;
+    if (row.position >= 0) piece.position = row.position;
+    return piece;
+  }
+
+  using Groups = std::map<std::pair<Text, Text>, std::shared_ptr<const Group>>;
+
+  Call decode(const CallRow& row, Groups& groups) const {
+    auto& group = groups[{row.group, row.members}];
+    if (!group) group = std::make_shared<Group>(Group{text(row.group), ranks(row.members)});
+    if (!std::ranges::binary_search(group->ranks, row.rank)) {
+      file.fail(fmt::format("rank {} calls in a group that it is not part of", row.rank));
+    }
+    return {row.step,
+            row.rank,
+            text(row.site),
+            named<CallKind>(row.kind, kCallKindNames),
+            named<Reduction>(row.reduction, kReductionNames),
+            group,
+            row.peer,
+            {named<Direction>(row.direction, kDirectionNames), row.stage, row.microbatch},
+            dtype(row.dtype),
+            shape(row.shape, row.ndim)};
+  }
+
+  LoggedValue decode(const CurveRow& row) const {
+    return {static_cast<int>(row.step), row.rank, named<Metric>(row.metric, kMetricNames),
+            row.value};
+  }
+
+  hdf5::File file;
+  std::vector<std::string> strings = read_strings(file);
+  Table<PieceRow> pieces{file, "pieces"};
+  Table<CallRow> calls{file, "calls"};
+  Table<CurveRow> curves{file, "curves"};
+  std::map<Dtype, hdf5::Column> values;
+
+ private:
+  const std::string& text(Text index) const {
+    if (index < 0 || index >= std::ssize(strings)) file.fail("a record points past its strings");
+    return strings[index];
+  }
+
+  template <class Enum>
+  Enum named(Text index, std::span<const std::string_view> names) const {
+    const auto found = std::ranges::find(names, text(index));
+    if (found == names.end()) file.fail(fmt::format("\"{}\" means nothing here", text(index)));
+    return static_cast<Enum>(found - names.begin());
+  }
+
+  Dtype dtype(Text index) const {
+    const auto known = dtype_named(text(index));
+    if (!known) file.fail(fmt::format("\"{}\" is not a dtype", text(index)));
+    return *known;
+  }
+
+  Shape shape(const Sizes& sizes, Index dimensions) const {
+    if (dimensions < 0 || dimensions > Shape::kMaxDimensions) file.fail("a shape is malformed");
+    return Shape(std::span(sizes).first(dimensions));
+  }
+
+  std::vector<int> ranks(Text index) const {
+    std::vector<int> members;
+    for (const std::string& word : split_list(text(index))) {
+      const auto parsed =
+          std::from_chars(word.data(), word.data() + word.size(), members.emplace_back());
+      if (parsed.ec != std::errc()) file.fail("a group's members are malformed");
+    }
+    std::ranges::sort(members);
+    return members;
+  }
+};
+
+Trace::Trace(const std::vector<Path>& files) {
+  if (files.empty()) throw std::logic_error("Trace: no files");
+  for (const Path& path : files) inputs_.push_back(std::make_unique<Input>(path));
+}
+
+Trace::~Trace() = default;
+
+bool Trace::complete() const {
+  return std::ranges::all_of(
+      inputs_, [](const auto& input) { return input->file.integer_attribute("complete") == 1; });
+}
+
+std::string Trace::layout_json() const { return inputs_.front()->file.text_attribute("layout"); }
+
+std::vector<LoggedValue> Trace::logged_values() const {
+  std::vector<LoggedValue> logged;
+  for (const auto& input : inputs_) {
+    for (const auto& [step, rows] : input->curves.steps()) {
+      input->curves.for_each(step, [&](const auto& row) { logged.push_back(input->decode(row)); });
+    }
+  }
+  return logged;
+}
+
+PieceIndex Trace::pieces(int step) const {
+  PieceIndex index;
+  for (int file = 0; file < std::ssize(inputs_); ++file) {
+    inputs_[file]->pieces.for_each(step, [&](const PieceRow& row) {
+      StoredPiece piece = inputs_[file]->decode(row);
+      piece.file = file;
+      index[piece.key].push_back(piece);
+    });
+  }
+  for (auto& [key, pieces] : index) std::ranges::stable_sort(pieces, {}, &Piece::rank);
+  return index;
+}
+
+void Trace::for_each_call(const std::function<void(const Call&)>& visit) const {
+  std::set<int> steps;
+  for (const auto& input : inputs_) {
+    for (const auto& [step, rows] : input->calls.steps()) steps.insert(step);
+  }
+  for (const int step : steps) {
+    for (const auto& input : inputs_) {
+      Input::Groups groups;
+      input->calls.for_each(step, [&](const CallRow& row) { visit(input->decode(row, groups)); });
+    }
+  }
+}
+
+HostTensor Trace::values(const StoredPiece& piece) const {
+  const Input& input = *inputs_.at(piece.file);
+  const auto column = input.values.find(piece.dtype);
+  if (!piece.position || column == input.values.end()) {
+    input.file.fail(fmt::format("the values of {} are absent", piece.key.name));
+  }
+  HostTensor tensor = HostTensor::zeros(piece.dtype, piece.box.extent);
+  column->second.read(*piece.position, tensor.shape.elements(), tensor.bytes.data());
+  if (hash_of(tensor, piece.box) != piece.hash) {
+    input.file.fail(fmt::format("the values of {} at step {} do not match their hash",
+                                piece.key.name, piece.key.step));
+  }
+  return tensor;
+}
+
+}  // namespace parity

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "core/curves.h"
+#include "core/files.h"
+#include "core/host_tensor.h"
+#include "trace/call.h"
+#include "trace/piece.h"
+
+namespace parity {
+
+// A piece as a trace holds it.
+struct StoredPiece : Piece {
+  Dtype dtype = Dtype::fp32;
+  std::uint64_t hash = 0;
+  int file = 0;
+  std::optional<Index> position;  // empty where only the hash was kept
+};
+
+using PieceIndex = std::map<TensorKey, std::vector<StoredPiece>>;
+
+struct LoggedValue {
+  int step = 0;
+  int rank = 0;
+  Metric metric = Metric::loss;
+  double value = 0;
+};
+
+// The files of one run, read on demand from any thread. A damaged file is an InputError.
+class Trace {
+ public:
+  explicit Trace(const std::vector<Path>& files);
+  Trace(const Trace&) = delete;
+  Trace& operator=(const Trace&) = delete;
+  ~Trace();
+
+  // Every file has its completion mark.
+  bool complete() const;
+  std::string layout_json() const;
+
+  std::vector<LoggedValue> logged_values() const;
+  PieceIndex pieces(int step) const;
+
+  // Step by step, and each rank's in the order it issued them.
+  void for_each_call(const std::function<void(const Call&)>& visit) const;
+
+  // Checks the values against the piece's hash.
+  HostTensor values(const StoredPiece& piece) const;
+
+ private:
+  class Input;
+  std::vector<std::unique_ptr<Input>> inputs_;
+};
+
+}  // namespace parity

@@ -1,0 +1,137 @@
+#include "trace/writer.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include <fmt/format.h>
+
+#include "trace/format.h"
+
+namespace parity {
+namespace {
+
+using namespace trace_format;
+
+constexpr Index kRowsPerChunk = 256;
+constexpr Index kValuesPerChunk = 32768;
+constexpr std::size_t kMaxPendingRows = 16384;
+
+Sizes padded(const Shape& shape) {
+  Sizes sizes{};
+  std::ranges::copy(shape, sizes.begin());
+  return sizes;
+}
+
+template <class Row>
+struct Table {
+  Table(const hdf5::File& file, const char* name)
+      : column(hdf5::Column::create(file, name, Row::type(), kRowsPerChunk)) {}
+
+  void write_pending() {
+    column.append(pending.data(), std::ssize(pending));
+    pending.clear();
+  }
+
+  hdf5::Column column;
+  std::vector<Row> pending;
+};
+
+}  // namespace
+
+struct TraceWriter::Output {
+  explicit Output(const Path& path) : file(hdf5::File::create(path)) {}
+
+  Text intern(std::string_view text) {
+    const auto [entry, fresh] = interned.try_emplace(std::string(text), std::ssize(interned));
+    if (fresh) pending_strings.push_back(entry->first.c_str());
+    return entry->second;
+  }
+
+  Index store(const HostTensor& tensor) {
+    auto column = values.find(tensor.dtype);
+    if (column == values.end()) {
+      auto created = hdf5::Column::create(file, values_dataset(tensor.dtype),
+                                          hdf5::element_type(tensor.dtype), kValuesPerChunk);
+      column = values.emplace(tensor.dtype, std::move(created)).first;
+    }
+    const Index position = column->second.size();
+    column->second.append(tensor.bytes.data(), tensor.shape.elements());
+    return position;
+  }
+
+  void add(const Piece& piece, const HostTensor& tensor, Index position) {
+    const auto& [step, kind, name, occurrence] = piece.key;
+    const Box& box = piece.box;
+    add(pieces,
+        {step, intern(name_of(kind)), intern(name), occurrence, piece.place, piece.rank, piece.term,
+         piece.terms, intern(name_of(tensor.dtype)), box.global.dimensions(), padded(box.global),
+         padded(box.offset), padded(box.extent), hash_of(tensor, box), position});
+  }
+
+  template <class Row>
+  void add(Table<Row>& table, const Row& row) {
+    table.pending.push_back(row);
+    if (table.pending.size() >= kMaxPendingRows) write_pending();
+  }
+
+  void write_pending() {
+    strings.append(static_cast<const void*>(pending_strings.data()), std::ssize(pending_strings));
+    pending_strings.clear();
+    pieces.write_pending();
+    calls.write_pending();
+    curves.write_pending();
+  }
+
+  hdf5::File file;
+  hdf5::Column strings = hdf5::Column::create(file, "strings", hdf5::text_type(), kRowsPerChunk);
+  Table<PieceRow> pieces{file, "pieces"};
+  Table<CallRow> calls{file, "calls"};
+  Table<CurveRow> curves{file, "curves"};
+  std::map<Dtype, hdf5::Column> values;
+  std::unordered_map<std::string, Text> interned;
+  std::vector<const char*> pending_strings;
+};
+
+TraceWriter::TraceWriter(const Path& path, const std::string& layout_json)
+    : output_(std::make_unique<Output>(path)) {
+  output_->file.set_attribute("parity_trace_format", kVersion);
+  output_->file.set_attribute("layout", layout_json);
+  flush();
+}
+
+TraceWriter::~TraceWriter() = default;
+
+void TraceWriter::add_values(const Piece& piece, const HostTensor& values) {
+  output_->add(piece, values, output_->store(values));
+}
+
+void TraceWriter::add_hash(const Piece& piece, const HostTensor& values) {
+  output_->add(piece, values, -1);
+}
+
+void TraceWriter::add_call(const Call& call) {
+  Output& out = *output_;
+  out.add(out.calls,
+          {call.step, call.rank, out.intern(call.site), out.intern(name_of(call.kind)),
+           out.intern(name_of(call.reduction)), out.intern(call.group->name),
+           out.intern(fmt::format("{}", fmt::join(call.group->ranks, ","))), call.peer,
+           out.intern(name_of(call.cargo.direction)), call.cargo.stage, call.cargo.microbatch,
+           out.intern(name_of(call.dtype)), call.shape.dimensions(), padded(call.shape)});
+}
+
+void TraceWriter::add_metric(int step, int rank, Metric metric, double value) {
+  output_->add(output_->curves, {step, rank, output_->intern(name_of(metric)), value});
+}
+
+void TraceWriter::flush() {
+  output_->write_pending();
+  output_->file.flush();
+}
+
+void TraceWriter::complete() {
+  flush();
+  output_->file.set_attribute("complete", 1);
+  output_->file.flush();
+}
+
+}  // namespace parity

@@ -1,0 +1,224 @@
+#include <limits>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/support.h"
+#include "kernels/cpu/tiles.h"
+
+// A task takes one key/value head of one sequence, and its queries a panel at a time. Scores are
+// held as [key, query], so each lane is a query and the softmax needs no sums across lanes.
+// Memory is linear in the sequence length.
+namespace parity::cpu {
+namespace {
+
+// A tensor [B, S, heads, d].
+template <class T>
+class Heads {
+ public:
+  explicit Heads(const Tensor& tensor) : values_(data<T>(tensor)), shape_(tensor.shape()) {}
+
+  // [S, d]
+  Strided<T> of(Index sequence, Index head) const {
+    return {values_ + (sequence * shape_[1] * shape_[2] + head) * shape_[3], shape_[2] * shape_[3]};
+  }
+
+ private:
+  T* values_;
+  Shape shape_;
+};
+
+template <class T>
+struct Problem {
+  explicit Problem(const kernel::Attention& a)
+      : q(a.q),
+        k(a.k),
+        v(a.v),
+        out(a.out),
+        log_sum_exp(data<Real<T>>(a.log_sum_exp)),
+        sequences(a.q.shape()[0]),
+        length(a.q.shape()[1]),
+        heads(a.q.shape()[2]),
+        kv_heads(a.k.shape()[2]),
+        d(a.q.columns()),
+        scale(static_cast<Real<T>>(1 / std::sqrt(static_cast<double>(d)))) {}
+
+  // Calls body(sequence, key/value head), on all threads unless there is little to do.
+  template <class Body>
+  void for_each_task(ThreadPool& pool, Body body) const {
+    const Index scores = std::max<Index>(1, heads / kv_heads * length * length);
+    for_spans(pool, sequences * kv_heads, ceil_div(kElementsPerTask, scores),
+              [&](Index begin, Index end) {
+                for (Index task = begin; task < end; ++task) body(task / kv_heads, task % kv_heads);
+              });
+  }
+
+  // Calls body(head, queries) for each panel of the heads that share `kv_head`.
+  template <class Body>
+  void for_each_panel(Index kv_head, Body body) const {
+    const Index group = heads / kv_heads;
+    for (Index head = kv_head * group; head < (kv_head + 1) * group; ++head) {
+      for (Index first = 0; first < length; first += kPanel<T>) {
+        body(head, Range{first, std::min(kPanel<T>, length - first)});
+      }
+    }
+  }
+
+  Real<T>* statistics(Index sequence, Index head, Range queries) const {
+    return log_sum_exp + (sequence * heads + head) * length + queries.begin;
+  }
+
+  Heads<const T> q, k, v;
+  Heads<T> out;
+  Real<T>* log_sum_exp;
+  Index sequences, length, heads, kv_heads, d;
+  Real<T> scale;
+};
+
+// Dense rows in the arithmetic type, so that the products read them from the L1 cache.
+template <class T>
+Scratch<Real<T>> dense(Strided<const T> matrix, Index rows, Index d) {
+  Scratch<Real<T>> copy(rows, d);
+  copy_matrix(matrix, copy, rows, d);
+  return copy;
+}
+
+// panel [d, query] = the transpose of the rows `queries` of `matrix`.
+template <class T>
+void pack_transposed(Strided<const T> matrix, Range queries, Index d, Strided<Real<T>> panel) {
+  pack(matrix.from(queries.begin, 0).transposed(), panel, d, queries.size, kPanel<T>);
+}
+
+// scores [key, query] = k · q for the keys up to the panel's last, and −∞ where the key is later.
+template <class R>
+void causal_scores(Strided<const R> keys, Strided<const R> query_panel, Range queries, Index d,
+                   Strided<R> scores) {
+  multiply(keys, query_panel, scores, queries.end(), kPanel<R>, d, Write::replace);
+  const Vec<R> masked = splat(-std::numeric_limits<R>::infinity());
+  for (Index key = 1; key < queries.size; ++key) {
+    for (Index lane = 0; lane < key; lane += kLanes<R>) {
+      R* const at = &scores(queries.begin + key, lane);
+      store(at, lane_numbers<Vec<R>>() < static_cast<R>(key - lane) ? masked : load(at));
+    }
+  }
+}
+
+template <class T>
+void forward(const Problem<T>& p, Index sequence, Index kv_head) {
+  using R = Real<T>;
+  const Scratch<R> keys = dense(p.k.of(sequence, kv_head), p.length, p.d);
+  const Scratch<R> values = dense(p.v.of(sequence, kv_head), p.length, p.d);
+  const Scratch<R> panel(p.d, kPanel<R>);
+  const Scratch<R> scores(p.length, kPanel<R>);
+
+  p.for_each_panel(kv_head, [&](Index head, Range queries) {
+    pack_transposed(p.q.of(sequence, head), queries, p.d, panel);
+    causal_scores<R>(keys, panel, queries, p.d, scores);
+
+    Vec<R> sums[2] = {};
+    for (Index half = 0; half < 2; ++half) {
+      const Index lane = half * kLanes<R>;
+      Vec<R> largest = load(&scores(0, lane));
+      for (Index key = 1; key < queries.end(); ++key) {
+        const Vec<R> score = load(&scores(key, lane));
+        largest = score > largest ? score : largest;  // a NaN shows in the sum instead
+      }
+      for (Index key = 0; key < queries.end(); ++key) {
+        const Vec<R> weight = exp((load(&scores(key, lane)) - largest) * p.scale);
+        store(&scores(key, lane), weight);
+        sums[half] += weight;
+      }
+      R* const log_sum_exp = p.statistics(sequence, head, queries);
+      for (Index i = 0; i < std::min(kLanes<R>, queries.size - lane); ++i) {
+        log_sum_exp[lane + i] = largest[i] * p.scale + std::log(sums[half][i]);
+      }
+    }
+
+    multiply(values.transposed(), scores, panel, p.d, kPanel<R>, queries.end(), Write::replace);
+    for (Index i = 0; i < 2 * p.d; ++i) {
+      store(panel.data + i * kLanes<R>, load(panel.data + i * kLanes<R>) / sums[i % 2]);
+    }
+    copy_matrix<R, T>(panel.transposed(), p.out.of(sequence, head).from(queries.begin, 0),
+                      queries.size, p.d);
+  });
+}
+
+template <class T>
+struct Gradients {
+  Heads<const T> dout;
+  Heads<T> dq, dk, dv;
+};
+
+// With P = exp(scale · scores − log_sum_exp): dscores = scale · P ∘ (dP − dout · out).
+template <class T>
+void backward(const Problem<T>& p, const Gradients<T>& g, Index sequence, Index kv_head) {
+  using R = Real<T>;
+  const Index wide = in_whole_vectors<R>(p.d);
+  const Scratch<R> keys = dense(p.k.of(sequence, kv_head), p.length, p.d);
+  const Scratch<R> values = dense(p.v.of(sequence, kv_head), p.length, p.d);
+  const Scratch<R> panel(p.d, kPanel<R>);
+  const Scratch<R> out_panel(p.d, kPanel<R>);
+  const Scratch<R> rows(kPanel<R>, wide);
+  const Scratch<R> probabilities(p.length, kPanel<R>);
+  const Scratch<R> dscores(p.length, kPanel<R>);
+  const Scratch<R> dk(p.length, wide);
+  const Scratch<R> dv(p.length, wide);
+  std::fill_n(dk.data, p.length * wide, R{0});
+  std::fill_n(dv.data, p.length * wide, R{0});
+
+  p.for_each_panel(kv_head, [&](Index head, Range queries) {
+    const Strided<const T> q = p.q.of(sequence, head);
+    const Strided<const T> dout = g.dout.of(sequence, head);
+    const Index visible = queries.end();
+    pack_transposed(q, queries, p.d, panel);
+    causal_scores<R>(keys, panel, queries, p.d, probabilities);
+    pack_transposed(dout, queries, p.d, panel);
+    pack_transposed<T>(p.out.of(sequence, head), queries, p.d, out_panel);
+    multiply(values, panel, dscores, visible, kPanel<R>, p.d, Write::replace);
+
+    for_vectors<R>(0, queries.size, [&](Index lane, Index n) {
+      const Vec<R> log_sum_exp = load(p.statistics(sequence, head, queries) + lane, n);
+      Vec<R> mean_dp{};
+      for (Index i = 0; i < p.d; ++i) {
+        mean_dp = fma(load(&panel(i, lane)), load(&out_panel(i, lane)), mean_dp);
+      }
+      for (Index key = 0; key < visible; ++key) {
+        R* const at = &probabilities(key, lane);
+        const Vec<R> probability = exp(fma(load(at), splat(p.scale), -log_sum_exp));
+        store(at, probability);
+        store(&dscores(key, lane), p.scale * probability * (load(&dscores(key, lane)) - mean_dp));
+      }
+    });
+
+    multiply(keys.transposed(), dscores, panel, p.d, kPanel<R>, visible, Write::replace);
+    copy_matrix<R, T>(panel.transposed(), g.dq.of(sequence, head).from(queries.begin, 0),
+                      queries.size, p.d);
+    pack(q.from(queries.begin, 0), rows, queries.size, p.d, wide);
+    multiply(dscores, rows, dk, visible, wide, queries.size, Write::add);
+    pack(dout.from(queries.begin, 0), rows, queries.size, p.d, wide);
+    multiply(probabilities, rows, dv, visible, wide, queries.size, Write::add);
+  });
+  copy_matrix<R, T>(dk, g.dk.of(sequence, kv_head), p.length, p.d);
+  copy_matrix<R, T>(dv, g.dv.of(sequence, kv_head), p.length, p.d);
+}
+
+}  // namespace
+
+void run(const kernel::Attention& k, ThreadPool& pool) {
+  with_type(k.q.dtype(), [&]<class T>(T /*type*/) {
+    const Problem<T> problem(k);
+    problem.for_each_task(
+        pool, [&](Index sequence, Index kv_head) { forward(problem, sequence, kv_head); });
+  });
+}
+
+void run(const kernel::AttentionGradient& k, ThreadPool& pool) {
+  with_type(k.dout.dtype(), [&]<class T>(T /*type*/) {
+    const Problem<T> problem(k.forward);
+    const Gradients<T> gradients{Heads<const T>(k.dout), Heads<T>(k.dq), Heads<T>(k.dk),
+                                 Heads<T>(k.dv)};
+    problem.for_each_task(pool, [&](Index sequence, Index kv_head) {
+      backward(problem, gradients, sequence, kv_head);
+    });
+  });
+}
+
+}  // namespace parity::cpu

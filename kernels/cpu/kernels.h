@@ -1,0 +1,43 @@
+#pragma once
+
+#include "core/thread_pool.h"
+#include "kernels/kernel.h"
+
+// The CPU's kernels. How each splits its work depends on sizes alone, so the number of threads
+// never changes a bit.
+namespace parity::cpu {
+
+// elementwise.cpp
+void run(const kernel::Fill& k, ThreadPool& pool);
+void run(const kernel::Copy& k, ThreadPool& pool);
+void run(const kernel::Add& k, ThreadPool& pool);
+void run(const kernel::Maximum& k, ThreadPool& pool);
+void run(const kernel::Scale& k, ThreadPool& pool);
+void run(const kernel::Divide& k, ThreadPool& pool);
+void run(const kernel::Total& k, ThreadPool& pool);
+void run(const kernel::SwiGlu& k, ThreadPool& pool);
+void run(const kernel::SwiGluGradient& k, ThreadPool& pool);
+void run(const kernel::AdamW& k, ThreadPool& pool);
+
+// rowwise.cpp
+void run(const kernel::Embedding& k, ThreadPool& pool);
+void run(const kernel::EmbeddingGradient& k, ThreadPool& pool);
+void run(const kernel::RmsNorm& k, ThreadPool& pool);
+void run(const kernel::RmsNormInputGradient& k, ThreadPool& pool);
+void run(const kernel::RmsNormWeightGradient& k, ThreadPool& pool);
+void run(const kernel::Rope& k, ThreadPool& pool);
+
+// cross_entropy.cpp
+void run(const kernel::RowMax& k, ThreadPool& pool);
+void run(const kernel::SoftmaxSums& k, ThreadPool& pool);
+void run(const kernel::TokenLosses& k, ThreadPool& pool);
+void run(const kernel::CrossEntropyGradient& k, ThreadPool& pool);
+
+// matmul.cpp
+void run(const kernel::Matmul& k, ThreadPool& pool);
+
+// attention.cpp
+void run(const kernel::Attention& k, ThreadPool& pool);
+void run(const kernel::AttentionGradient& k, ThreadPool& pool);
+
+}  // namespace parity::cpu

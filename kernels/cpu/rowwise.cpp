@@ -1,0 +1,145 @@
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/support.h"
+
+namespace parity::cpu {
+
+void run(const kernel::Embedding& k, ThreadPool& pool) {
+  const Index row_bytes = k.out.columns() * size_of(k.out.dtype());
+  const Range held{k.first_token, k.table.rows()};
+  const std::byte* table = data<std::byte>(k.table);
+  const Index* tokens = data<Index>(k.tokens);
+  std::byte* out = data<std::byte>(k.out);
+  for_rows(pool, k.out, [=](Index t) {
+    if (held.contains(tokens[t])) {
+      std::memcpy(out + t * row_bytes, table + (tokens[t] - held.begin) * row_bytes, row_bytes);
+    } else {
+      std::memset(out + t * row_bytes, 0, row_bytes);
+    }
+  });
+}
+
+// Tokens repeat, so threads take columns rather than rows.
+void run(const kernel::EmbeddingGradient& k, ThreadPool& pool) {
+  with_type(k.dout.dtype(), [&]<class T>(T /*type*/) {
+    const Index width = k.dout.columns();
+    const Range held{k.first_token, k.dtable.rows()};
+    const T* dout = data<T>(k.dout);
+    const Index* tokens = data<Index>(k.tokens);
+    Real<T>* dtable = data<Real<T>>(k.dtable);
+    for_spans(pool, width, 256, [&](Index begin, Index end) {
+      for (Index t = 0; t < k.dout.rows(); ++t) {
+        if (!held.contains(tokens[t]) || tokens[t] == k.pad_token) continue;
+        Real<T>* row = dtable + (tokens[t] - held.begin) * width;
+        for_vectors<T>(begin, end, [&](Index i, Index n) {
+          store(row + i, load(row + i, n) + load(dout + t * width + i, n), n);
+        });
+      }
+    });
+  });
+}
+
+void run(const kernel::RmsNorm& k, ThreadPool& pool) {
+  with_type(k.x.dtype(), [&]<class T>(T /*type*/) {
+    using R = Real<T>;
+    const Index width = k.x.columns();
+    const R eps = static_cast<R>(k.eps);
+    const T* x = data<T>(k.x);
+    const T* weight = data<T>(k.weight);
+    T* out = data<T>(k.out);
+    R* inverse_rms = data<R>(k.inverse_rms);
+    for_rows(pool, k.x, [=](Index t) {
+      const Index row = t * width;
+      Vec<T> squares{};
+      for_vectors<T>(0, width, [&](Index i, Index n) {
+        squares = fma(load(x + row + i, n), load(x + row + i, n), squares);
+      });
+      const R scale = inverse_rms[t] =
+          1 / std::sqrt(sum_lanes(squares) / static_cast<R>(width) + eps);
+      for_vectors<T>(0, width, [&](Index i, Index n) {
+        store(out + row + i, load(x + row + i, n) * scale * load(weight + i, n), n);
+      });
+    });
+  });
+}
+
+// With s = inverse_rms and g = dout ∘ weight: dx = s (g − x s² mean(g ∘ x))
+void run(const kernel::RmsNormInputGradient& k, ThreadPool& pool) {
+  with_type(k.x.dtype(), [&]<class T>(T /*type*/) {
+    using R = Real<T>;
+    const Index width = k.x.columns();
+    const T* dout = data<T>(k.dout);
+    const T* x = data<T>(k.x);
+    const T* weight = data<T>(k.weight);
+    const R* inverse_rms = data<R>(k.inverse_rms);
+    T* dx = data<T>(k.dx);
+    for_rows(pool, k.x, [=](Index t) {
+      const Index row = t * width;
+      const auto g = [&](Index i, Index n) {
+        return load(dout + row + i, n) * load(weight + i, n);
+      };
+      Vec<T> dot{};
+      for_vectors<T>(0, width,
+                     [&](Index i, Index n) { dot = fma(g(i, n), load(x + row + i, n), dot); });
+      const R s = inverse_rms[t];
+      const R along_x = s * s * sum_lanes(dot) / static_cast<R>(width);
+      for_vectors<T>(0, width, [&](Index i, Index n) {
+        store(dx + row + i, s * (g(i, n) - load(x + row + i, n) * along_x), n);
+      });
+    });
+  });
+}
+
+void run(const kernel::RmsNormWeightGradient& k, ThreadPool& pool) {
+  with_type(k.x.dtype(), [&]<class T>(T /*type*/) {
+    constexpr Index kRowsPerPartialSum = 64;  // keeps the round-off of a long sum small
+    const Index width = k.x.columns();
+    const Index rows = k.x.rows();
+    const T* dout = data<T>(k.dout);
+    const T* x = data<T>(k.x);
+    const Real<T>* inverse_rms = data<Real<T>>(k.inverse_rms);
+    Real<T>* dweight = data<Real<T>>(k.dweight);
+    for_spans(pool, width, 128, [=](Index begin, Index end) {
+      for (Index first = 0; first < rows; first += kRowsPerPartialSum) {
+        for_vectors<T>(begin, end, [&](Index i, Index n) {
+          Vec<T> sum{};
+          for (Index t = first; t < std::min(rows, first + kRowsPerPartialSum); ++t) {
+            const Index at = t * width + i;
+            sum = fma(load(dout + at, n), load(x + at, n) * inverse_rms[t], sum);
+          }
+          store(dweight + i, load(dweight + i, n) + sum, n);
+        });
+      }
+    });
+  });
+}
+
+void run(const kernel::Rope& k, ThreadPool& pool) {
+  with_type(k.x.dtype(), [&]<class T>(T /*type*/) {
+    using R = Real<T>;
+    const Index positions = k.x.shape()[1];
+    const Index heads = k.x.shape()[2];
+    const Index half = k.x.columns() / 2;
+    const R sign = k.inverse ? -1 : 1;
+    const T* x = data<T>(k.x);
+    const R* cos = data<R>(k.cos);
+    const R* sin = data<R>(k.sin);
+    T* out = data<T>(k.out);
+    const Tensor by_token = k.x.reshaped({k.x.shape()[0] * positions, heads * 2 * half});
+    for_rows(pool, by_token, [=](Index t) {
+      const Index angles = t % positions * half;
+      for (Index low = t * heads * 2 * half; low < (t + 1) * heads * 2 * half; low += 2 * half) {
+        // Half a head is often less than a vector, so the compiler picks the width.
+        for (Index i = 0; i < half; ++i) {
+          const R a = static_cast<R>(x[low + i]);
+          const R b = static_cast<R>(x[low + half + i]);
+          const R c = cos[angles + i];
+          const R s = sign * sin[angles + i];
+          out[low + i] = static_cast<T>(a * c - b * s);
+          out[low + half + i] = static_cast<T>(b * c + a * s);
+        }
+      }
+    });
+  });
+}
+
+}  // namespace parity::cpu

@@ -1,0 +1,181 @@
+#include "kernels/kernel.h"
+
+#include <stdexcept>
+
+#include <fmt/core.h>
+
+namespace parity {
+namespace {
+
+using namespace kernel;
+
+void require(bool holds, const char* rule) {
+  if (!holds) throw std::logic_error(rule);
+}
+
+void expect(const Tensor& tensor, Dtype dtype, const Shape& shape) {
+  require(static_cast<bool>(tensor), "a tensor is absent");
+  if (tensor.dtype() == dtype && tensor.shape() == shape) return;
+  throw std::logic_error(fmt::format("expected {} {}, got {} {}", name_of(dtype), to_string(shape),
+                                     name_of(tensor.dtype()), to_string(tensor.shape())));
+}
+
+// `model` has a working dtype, and the others are just like it.
+template <class... Others>
+void alike(const Tensor& model, const Others&... others) {
+  require(model && model.dtype() != Dtype::int64 && model.dtype() != Dtype::fp16,
+          "expected fp64, fp32 or bf16");
+  (expect(others, model.dtype(), model.shape()), ...);
+}
+
+// Each of the others has one master value for each row of `matrix`.
+template <class... Others>
+void per_row(const Tensor& matrix, const Others&... others) {
+  alike(matrix);
+  require(matrix.shape().dimensions() > 0, "expected rows");
+  (expect(others, master_dtype(matrix.dtype()), matrix.shape().without_columns()), ...);
+}
+
+void tokens_for(const Tensor& matrix, const Tensor& tokens) {
+  per_row(matrix);
+  expect(tokens, Dtype::int64, matrix.shape().without_columns());
+}
+
+void check(const Fill& k) { alike(k.out); }
+void check(const Add& k) { alike(k.a, k.b, k.out); }
+void check(const Maximum& k) { alike(k.a, k.b, k.out); }
+void check(const Scale& k) { alike(k.x, k.out); }
+void check(const SwiGlu& k) { alike(k.gate, k.up, k.out); }
+void check(const SwiGluGradient& k) { alike(k.dout, k.gate, k.up, k.dgate, k.dup); }
+void check(const RowMax& k) { per_row(k.logits, k.max); }
+
+void check(const Copy& k) {
+  alike(k.x);
+  alike(k.out);
+  require(k.x.elements() == k.out.elements(), "the sizes differ");
+}
+
+void check(const Divide& k) {
+  alike(k.x, k.out);
+  expect(k.divisor, Dtype::fp64, {});
+}
+
+void check(const Total& k) {
+  alike(k.x);
+  expect(k.total, Dtype::fp64, {});
+}
+
+void check(const Matmul& k) {
+  alike(k.a);
+  alike(k.b);
+  alike(k.out);
+  require(k.a.dtype() == k.b.dtype(), "the operands' dtypes differ");
+  require(k.out.dtype() == k.a.dtype() || k.out.dtype() == master_dtype(k.a.dtype()),
+          "the result is neither working nor master");
+  require(k.k() == (k.transpose_b ? k.b.columns() : k.b.rows()), "the inner sizes differ");
+  require(k.out.rows() == k.m() && k.out.columns() == k.n(), "the result has the wrong size");
+}
+
+void check(const Embedding& k) {
+  tokens_for(k.out, k.tokens);
+  expect(k.table, k.out.dtype(), {k.table.rows(), k.out.columns()});
+}
+
+void check(const EmbeddingGradient& k) {
+  tokens_for(k.dout, k.tokens);
+  expect(k.dtable, master_dtype(k.dout.dtype()), {k.dtable.rows(), k.dout.columns()});
+}
+
+void check(const RmsNorm& k) {
+  alike(k.x, k.out);
+  per_row(k.x, k.inverse_rms);
+  expect(k.weight, k.x.dtype(), {k.x.columns()});
+}
+
+void check(const RmsNormInputGradient& k) {
+  check(RmsNorm{k.x, k.weight, k.dout, k.inverse_rms});
+  alike(k.x, k.dx);
+}
+
+void check(const RmsNormWeightGradient& k) {
+  alike(k.x, k.dout);
+  per_row(k.x, k.inverse_rms);
+  expect(k.dweight, master_dtype(k.x.dtype()), {k.x.columns()});
+}
+
+void check(const Rope& k) {
+  alike(k.x, k.out);
+  const Shape& x = k.x.shape();
+  require(x.dimensions() == 4 && x[3] % 2 == 0, "expected [B, S, heads, even d]");
+  expect(k.cos, master_dtype(k.x.dtype()), {x[1], x[3] / 2});
+  alike(k.cos, k.sin);
+}
+
+void check(const Attention& k) {
+  alike(k.q, k.out);
+  alike(k.k, k.v);
+  const Shape& q = k.q.shape();
+  const Index kv_heads = k.k.shape()[2];
+  require(q.dimensions() == 4 && kv_heads > 0 && q[2] % kv_heads == 0,
+          "expected [B, S, heads, d], with whole groups of heads");
+  expect(k.k, k.q.dtype(), q.with(2, kv_heads));
+  expect(k.log_sum_exp, master_dtype(k.q.dtype()), {q[0], q[2], q[1]});
+}
+
+void check(const AttentionGradient& k) {
+  check(k.forward);
+  alike(k.forward.q, k.dout, k.dq);
+  alike(k.forward.k, k.dk, k.dv);
+}
+
+void check(const SoftmaxSums& k) {
+  tokens_for(k.logits, k.labels);
+  per_row(k.logits, k.max, k.sum_exp, k.label_logit);
+}
+
+void check(const TokenLosses& k) {
+  alike(k.sum_exp, k.label_logit, k.losses);
+  expect(k.losses, master_dtype(k.losses.dtype()), k.labels.shape());
+  expect(k.labels, Dtype::int64, k.losses.shape());
+}
+
+void check(const CrossEntropyGradient& k) {
+  alike(k.logits, k.dlogits);
+  tokens_for(k.logits, k.labels);
+  per_row(k.logits, k.dlosses, k.max, k.sum_exp);
+}
+
+void check(const AdamW& k) {
+  alike(k.weight, k.gradient, k.exp_avg, k.exp_avg_sq);
+  require(k.weight.dtype() != Dtype::bf16, "the optimizer works in the master dtype");
+  expect(k.squared_norm, Dtype::fp64, {});
+}
+
+struct Outputs {
+  using List = std::vector<Tensor>;
+
+  List operator()(const Total& k) const { return {k.total}; }
+  List operator()(const EmbeddingGradient& k) const { return {k.dtable}; }
+  List operator()(const RmsNorm& k) const { return {k.out, k.inverse_rms}; }
+  List operator()(const RmsNormInputGradient& k) const { return {k.dx}; }
+  List operator()(const RmsNormWeightGradient& k) const { return {k.dweight}; }
+  List operator()(const Attention& k) const { return {k.out, k.log_sum_exp}; }
+  List operator()(const AttentionGradient& k) const { return {k.dq, k.dk, k.dv}; }
+  List operator()(const SwiGluGradient& k) const { return {k.dgate, k.dup}; }
+  List operator()(const RowMax& k) const { return {k.max}; }
+  List operator()(const SoftmaxSums& k) const { return {k.sum_exp, k.label_logit}; }
+  List operator()(const TokenLosses& k) const { return {k.losses}; }
+  List operator()(const CrossEntropyGradient& k) const { return {k.dlogits}; }
+  List operator()(const AdamW& k) const { return {k.weight, k.exp_avg, k.exp_avg_sq}; }
+  List operator()(const auto& k) const { return {k.out}; }
+};
+
+}  // namespace
+
+void validate(const Kernel& kernel) {
+  std::visit([](const auto& k) { check(k); }, kernel);
+}
+
+std::vector<Tensor> outputs_of(const Kernel& kernel) { return std::visit(Outputs{}, kernel); }
+
+}  // namespace parity

@@ -1,0 +1,161 @@
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "kernels/tensor.h"
+
+// Every operation that a device can run, as data.
+//
+// Tensors have the working dtype unless a comment says "master", "fp64" or "int64". Arithmetic is
+// in the master dtype, and each output is rounded once. T counts all leading dimensions together.
+namespace parity::kernel {
+
+struct Fill {
+  Tensor out;
+  double value = 0;
+};
+
+// Converts between any two of fp64, fp32 and bf16.
+struct Copy {
+  Tensor x, out;
+};
+
+// In the elementwise kernels, out may be one of the inputs.
+struct Add {
+  Tensor a, b, out;
+};
+
+struct Maximum {  // NaN wins
+  Tensor a, b, out;
+};
+
+struct Scale {
+  Tensor x, out;
+  double factor = 1;
+};
+
+struct Divide {
+  Tensor x, divisor /* fp64 scalar */, out;
+};
+
+// total += Σ x, or Σ x²
+struct Total {
+  Tensor x, total /* fp64 scalar */;
+  bool squares = false;
+};
+
+// out [M, N] = a [M, K] · b [K, N], each operand as stored or transposed.
+struct Matmul {
+  Tensor a, b, out /* working or master */;
+  bool transpose_a = false;
+  bool transpose_b = false;
+  bool accumulate = false;  // add to out
+
+  Index m() const { return transpose_a ? a.columns() : a.rows(); }
+  Index k() const { return transpose_a ? a.rows() : a.columns(); }
+  Index n() const { return transpose_b ? b.rows() : b.columns(); }
+};
+
+// out [T, D] = table[tokens − first_token], or zero for a token that the table does not hold.
+struct Embedding {
+  Tensor table, tokens /* int64 */, out;
+  Index first_token = 0;
+};
+
+// Adds to dtable, token by token in order.
+struct EmbeddingGradient {
+  Tensor dout, tokens /* int64 */, dtable /* master */;
+  Index first_token = 0;
+  Index pad_token = -1;  // gets no gradient
+};
+
+// out [T, D] = weight ∘ x · inverse_rms, where inverse_rms [T] = 1 / √(mean x² + eps)
+struct RmsNorm {
+  Tensor x, weight, out, inverse_rms /* master */;
+  double eps = 0;
+};
+
+struct RmsNormInputGradient {
+  Tensor dout, x, weight, inverse_rms, dx;
+};
+
+// Adds to dweight.
+struct RmsNormWeightGradient {
+  Tensor dout, x, inverse_rms, dweight /* master */;
+};
+
+// Turns the pairs (i, i + d/2) of x [B, S, heads, d]. The gradient is the inverse turn.
+struct Rope {
+  Tensor x, cos, sin /* master [S, d/2] */, out;
+  bool inverse = false;
+};
+
+// Causal, with q and out [B, S, heads, d] and k, v [B, S, kv_heads, d].
+struct Attention {
+  Tensor q, k, v, out, log_sum_exp /* master [B, heads, S] */;
+};
+
+struct AttentionGradient {
+  Attention forward;
+  Tensor dout, dq, dk, dv;
+};
+
+// out = silu(gate) ∘ up
+struct SwiGlu {
+  Tensor gate, up, out;
+};
+
+struct SwiGluGradient {
+  Tensor dout, gate, up, dgate, dup;
+};
+
+// Cross-entropy comes in steps, since a vocabulary split over ranks needs a reduction between them.
+// The logits [T, V] are those of the tokens from first_token on. A negative label is ignored.
+// The statistics are master [T].
+
+struct RowMax {
+  Tensor logits, max;
+};
+
+// sum_exp = Σ exp(logit − max), and label_logit = logit[label] − max where the label is here, or 0.
+struct SoftmaxSums {
+  Tensor logits, labels /* int64 */, max, sum_exp, label_logit;
+  Index first_token = 0;
+};
+
+// losses = log(sum_exp) − label_logit
+struct TokenLosses {
+  Tensor labels, sum_exp, label_logit, losses;
+};
+
+struct CrossEntropyGradient {
+  Tensor dlosses, logits, labels, max, sum_exp, dlogits;
+  Index first_token = 0;
+};
+
+// Clips the gradient by min(1, clip_norm / (norm + 1e-6)) and takes one step, in place. All master.
+struct AdamW {
+  Tensor gradient, squared_norm /* fp64 scalar */, weight, exp_avg, exp_avg_sq;
+  int step = 1;
+  double lr = 0, beta1 = 0, beta2 = 0, eps = 0, weight_decay = 0, clip_norm = 0;
+};
+
+}  // namespace parity::kernel
+
+namespace parity {
+
+using Kernel = std::variant<
+    kernel::Fill, kernel::Copy, kernel::Add, kernel::Maximum, kernel::Scale, kernel::Divide,
+    kernel::Total, kernel::Matmul, kernel::Embedding, kernel::EmbeddingGradient, kernel::RmsNorm,
+    kernel::RmsNormInputGradient, kernel::RmsNormWeightGradient, kernel::Rope, kernel::Attention,
+    kernel::AttentionGradient, kernel::SwiGlu, kernel::SwiGluGradient, kernel::RowMax,
+    kernel::SoftmaxSums, kernel::TokenLosses, kernel::CrossEntropyGradient, kernel::AdamW>;
+
+// Throws std::logic_error unless the shapes and dtypes fit together. Devices rely on it for bounds.
+void validate(const Kernel& kernel);
+
+// The tensors that the kernel writes, its main result first.
+std::vector<Tensor> outputs_of(const Kernel& kernel);
+
+}  // namespace parity

@@ -1,0 +1,39 @@
+#include "parallel/comm/communicator.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace parity {
+namespace {
+
+bool tensors_fit(const Request& request) {
+  const Tensor& in = request.input;
+  const Tensor& out = request.output;
+  if (request.kind == CallKind::send) return static_cast<bool>(in);
+  if (request.kind == CallKind::receive) return static_cast<bool>(out);
+  if (!in || !out || in.dtype() != out.dtype()) return false;
+
+  const int size = request.group->size();
+  if (request.kind == CallKind::all_gather) return out.elements() == size * in.elements();
+  const int parts = request.kind == CallKind::reduce_scatter ? size : 1;
+  return request.reduction != Reduction::none && in.elements() == parts * out.elements();
+}
+
+}  // namespace
+
+void validate(const Request& request, int rank) {
+  const auto is_member = [&](int r) { return std::ranges::binary_search(request.group->ranks, r); };
+  const bool peer_fits =
+      !is_transfer(request.kind) || (is_member(request.peer) && request.peer != rank);
+  if (!is_member(rank) || !peer_fits || !tensors_fit(request)) {
+    throw std::logic_error("bad request at " + to_string(request.site));
+  }
+}
+
+Call call_of(const Request& request, int rank) {
+  const Tensor& data = request.kind == CallKind::receive ? request.output : request.input;
+  return {request.site.step, rank,         to_string(request.site), request.kind, request.reduction,
+          request.group,     request.peer, request.cargo,           data.dtype(), data.shape()};
+}
+
+}  // namespace parity

@@ -1,0 +1,158 @@
+#include "parallel/executor.h"
+
+#include <set>
+
+namespace parity {
+namespace {
+
+// The world rank, in this rank's pipeline, that holds a stage.
+int holder_of(int stage, const Rank& rank, const Schedule& schedule) {
+  return rank.pp().group->ranks[schedule.rank_of_stage[stage]];
+}
+
+class Executor {
+ public:
+  Executor(Rank& rank, Stages& stages, const Schedule& schedule, const Work& work)
+      : rank_(rank), stages_(stages), schedule_(schedule), work_(work) {}
+
+  void run(const Action& action) {
+    const int s = action.stage;
+    const int m = action.microbatch;
+    Stage& stage = stages_.at(s);
+    switch (action.verb) {
+      case Verb::forward:
+        return put_output(s, m, stage.forward(take_input(s, m), microbatch(m), work_.pass));
+      case Verb::backward:
+        return put_input_gradient(s, m, stage.backward(take_gradient(s, m), microbatch(m)));
+      case Verb::input_gradient:
+        return put_input_gradient(s, m, stage.input_gradient(take_gradient(s, m), microbatch(m)));
+      case Verb::weight_gradient:
+        return stage.weight_gradient(microbatch(m));
+      case Verb::send_forward:
+        return send("send_forward", {Direction::forward, s, m}, s + 1);
+      case Verb::send_backward:
+        return send("send_backward", {Direction::backward, s, m}, s - 1);
+      case Verb::receive_forward:
+        return receive("receive_forward", {Direction::forward, s - 1, m},
+                       stage.empty_input(microbatch(m).rows));
+      case Verb::receive_backward:
+        return receive("receive_backward", {Direction::backward, s + 1, m},
+                       stage.empty_output_gradient(microbatch(m).rows));
+      case Verb::unshard:
+        return stage.unshard();
+      case Verb::reshard:
+        return stage.reshard();
+      case Verb::reduce_gradients:
+        return stage.reduce_gradients();
+    }
+  }
+
+ private:
+  // A stage's result, between the action that makes or receives it and the one that uses or sends
+  // it.
+  struct Parcel {
+    Tensor tensor;
+    std::optional<InFlight> arriving;
+  };
+
+  const Microbatch& microbatch(int m) const { return work_.microbatches.at(m); }
+  bool is_last(int stage) const { return stage + 1 == schedule_.stages(); }
+
+  Tensor take(const Cargo& cargo) {
+    const Parcel parcel = parcels_.at(cargo);
+    parcels_.erase(cargo);
+    if (parcel.arriving) rank_.await(*parcel.arriving);
+    return parcel.tensor;
+  }
+
+  Tensor take_input(int s, int m) {
+    return s == 0 ? Tensor() : take({Direction::forward, s - 1, m});
+  }
+
+  void put_output(int s, int m, const Tensor& y) {
+    if (is_last(s)) {
+      const Site site{"loss", "total"};
+      rank_.launch(site, kernel::Total{y, work_.loss.running(site)});
+    } else {
+      parcels_[{Direction::forward, s, m}] = {y};
+    }
+  }
+
+  // The loss is the mean over the whole batch's labels, so each token's loss counts 1 / their
+  // number.
+  Tensor take_gradient(int s, int m) {
+    if (!is_last(s)) return take({Direction::backward, s + 1, m});
+    Tensor dlosses = stages_.at(s).empty_output_gradient(microbatch(m).rows);
+    rank_.launch({"loss", "ones"}, kernel::Fill{dlosses, 1});
+    rank_.launch({"loss", "gradient"}, kernel::Divide{dlosses, work_.label_count, dlosses});
+    return dlosses;
+  }
+
+  void put_input_gradient(int s, int m, const Tensor& dx) {
+    if (s > 0) parcels_[{Direction::backward, s, m}] = {dx};
+  }
+
+  Request transfer(CallKind kind, std::string_view operation, const Cargo& cargo, int stage) const {
+    return {.kind = kind,
+            .site = {"pipeline", operation},
+            .group = rank_.pp().group,
+            .peer = holder_of(stage, rank_, schedule_),
+            .cargo = cargo};
+  }
+
+  void send(std::string_view operation, const Cargo& cargo, int to_stage) {
+    Request request = transfer(CallKind::send, operation, cargo, to_stage);
+    request.input = take(cargo);
+    rank_.start(request.site, {request});
+  }
+
+  void receive(std::string_view operation, const Cargo& cargo, const Tensor& room) {
+    Request request = transfer(CallKind::receive, operation, cargo, cargo.stage);
+    request.output = room;
+    parcels_[cargo] = {room, rank_.start(request.site, {request})};
+  }
+
+  Rank& rank_;
+  Stages& stages_;
+  const Schedule& schedule_;
+  const Work& work_;
+  std::map<Cargo, Parcel> parcels_;
+};
+
+}  // namespace
+
+void execute(Rank& rank, Stages& stages, const Schedule& schedule, const Work& work) {
+  Executor executor(rank, stages, schedule, work);
+  for (const Action& action : schedule.actions[rank.pp().index]) executor.run(action);
+}
+
+void warm_up_links(Rank& rank, const Schedule& schedule) {
+  std::set<int> peers;
+  for (int stage = 1; stage < schedule.stages(); ++stage) {
+    const int before = holder_of(stage - 1, rank, schedule);
+    const int after = holder_of(stage, rank, schedule);
+    if (before != after && before == rank.index()) peers.insert(after);
+    if (before != after && after == rank.index()) peers.insert(before);
+  }
+  if (peers.empty()) return;
+
+  const Site site{"pipeline", "warm_up"};
+  const GroupPtr& group = rank.pp().group;
+  const Tensor dummy = rank.filled(site, rank.working(), {1}, 0);
+  std::vector<Request> exchange;
+  for (const int peer : peers) {
+    exchange.push_back({.kind = CallKind::send,
+                        .site = {"pipeline", "warm_up_send"},
+                        .group = group,
+                        .input = dummy,
+                        .peer = peer});
+    exchange.push_back({.kind = CallKind::receive,
+                        .site = {"pipeline", "warm_up_receive"},
+                        .group = group,
+                        .output = rank.empty_like(dummy),
+                        .peer = peer});
+  }
+  rank.await(rank.start(site, std::move(exchange)));
+}
+
+}  // namespace parity

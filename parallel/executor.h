@@ -1,0 +1,25 @@
+#pragma once
+
+#include "parallel/schedule/action.h"
+#include "parallel/stage.h"
+
+namespace parity {
+
+using Stages = std::map<int, Stage>;  // this rank's, by index
+
+// This rank's rows of one batch, and where their loss goes.
+struct Work {
+  Pass pass;
+  std::vector<Microbatch> microbatches;
+  Tensor label_count;  // fp64 scalar: over the whole batch
+  Sum& loss;           // the last stage adds its token losses
+};
+
+// Runs this rank's actions of any schedule.
+void execute(Rank& rank, Stages& stages, const Schedule& schedule, const Work& work);
+
+// Exchanges one value with each rank that the schedule will talk to, so that all links are open
+// before their order of first use can matter.
+void warm_up_links(Rank& rank, const Schedule& schedule);
+
+}  // namespace parity

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "core/curves.h"
+#include "kernels/tensor.h"
+#include "trace/piece.h"
+
+namespace parity {
+
+// Is shown what one rank computes. This one ignores it.
+class Observer {
+ public:
+  virtual ~Observer() = default;
+
+  // The tensor has its value once the compute stream has done what it has been given so far.
+  virtual void tensor(const Piece& /*piece*/, const Tensor& /*tensor*/) {}
+  virtual void metric(int /*step*/, Metric /*metric*/, double /*value*/) {}
+
+  // The rank's streams are idle.
+  virtual void end_step(int /*step*/) {}
+};
+
+}  // namespace parity

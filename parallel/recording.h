@@ -1,0 +1,41 @@
+#pragma once
+
+#include <set>
+
+#include "parallel/comm/communicator.h"
+#include "parallel/observer.h"
+#include "trace/writer.h"
+
+namespace parity {
+
+// Writes a rank's tensors to a trace: all their values at the checked steps, and at the other steps
+// the hashes of its weights and optimizer state.
+class Recorder final : public Observer {
+ public:
+  Recorder(TraceWriter& trace, Device& device, int rank, const std::set<int>& checked_steps)
+      : trace_(trace), device_(device), rank_(rank), checked_steps_(checked_steps) {}
+
+  void tensor(const Piece& piece, const Tensor& tensor) override;
+  void metric(int step, Metric metric, double value) override;
+  void end_step(int step) override;
+
+ private:
+  TraceWriter& trace_;
+  Device& device_;
+  int rank_;
+  const std::set<int>& checked_steps_;
+};
+
+// Writes each call to a trace before making it.
+class RecordingCommunicator final : public CommunicatorDecorator {
+ public:
+  RecordingCommunicator(Communicator& inner, TraceWriter& trace)
+      : CommunicatorDecorator(inner), trace_(trace) {}
+
+  void issue(std::span<const Request> requests) override;
+
+ private:
+  TraceWriter& trace_;
+};
+
+}  // namespace parity

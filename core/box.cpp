@@ -1,7 +1,5 @@
 #include "core/box.h"
 
-#include <algorithm>
-
 #include <fmt/core.h>
 
 namespace parity {
@@ -23,15 +21,6 @@ bool Box::lies_inside() const {
   for (int d = 0; d < dimensions; ++d) {
     if (offset[d] < 0 || extent[d] < 0 || offset[d] > global[d]) return false;
     if (extent[d] > global[d] - offset[d]) return false;
-  }
-  return true;
-}
-
-bool Box::overlaps(const Box& other) const {
-  for (int d = 0; d < global.dimensions(); ++d) {
-    const Index begin = std::max(offset[d], other.offset[d]);
-    const Index end = std::min(offset[d] + extent[d], other.offset[d] + other.extent[d]);
-    if (begin >= end) return false;
   }
   return true;
 }

@@ -18,7 +18,6 @@ struct Box {
   Box narrowed(int dimension, Range range) const;
 
   bool lies_inside() const;
-  bool overlaps(const Box& other) const;
 
   friend auto operator<=>(const Box&, const Box&) = default;
 };

@@ -22,6 +22,15 @@ std::string to_string(const Shape& shape) {
   return fmt::format("[{}]", fmt::join(shape.begin(), shape.end(), ", "));
 }
 
+Shape position_of(Index index, const Shape& shape) {
+  Shape position = shape;
+  for (int d = shape.dimensions() - 1; d >= 0; --d) {
+    position[d] = index % shape[d];
+    index /= shape[d];
+  }
+  return position;
+}
+
 Range chunk(Index total, Index parts, Index index) {
   const Index full = ceil_div(total, parts);
   const Index begin = std::min(total, index * full);

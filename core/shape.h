@@ -48,6 +48,9 @@ class Shape {
 
 std::string to_string(const Shape& shape);
 
+// Where element number `index` of a tensor lies.
+Shape position_of(Index index, const Shape& shape);
+
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 
 struct Range {

@@ -1,6 +1,7 @@
 #include "core/thread_pool.h"
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
 #include <utility>
 
@@ -91,6 +92,13 @@ void ThreadPool::for_each(Index count, const std::function<void(Index)>& body) {
     }
   }
   if (loop.error) std::rethrow_exception(loop.error);
+}
+
+void ThreadPool::for_each(Index count, int at_once, const std::function<void(Index)>& body) {
+  std::atomic<Index> next = 0;
+  for_each(std::min<Index>(count, at_once), [&](Index /*lane*/) {
+    for (Index i = next++; i < count; i = next++) body(i);
+  });
 }
 
 }  // namespace parity

@@ -25,6 +25,9 @@ class ThreadPool {
   // Runs body(0), ..., body(count - 1). After an exception no more start, and it is rethrown.
   void for_each(Index count, const std::function<void(Index)>& body);
 
+  // The same, with no more than `at_once` running at a time.
+  void for_each(Index count, int at_once, const std::function<void(Index)>& body);
+
  private:
   struct Loop;
 

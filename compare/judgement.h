@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "compare/finding.h"
+
+namespace parity {
+
+// The closest that a run came to one rule's limit.
+struct Margin {
+  Subject subject;
+  Measurement measurement;
+};
+
+// All that the rules have said of one run. They are applied in the order in which data flows, so
+// the first finding is the earliest cause.
+class Judgement {
+ public:
+  static constexpr int kMostFindings = 100;
+
+  void fail(Finding finding);
+
+  // Keeps the margin, and fails unless the error is within its limit. NaN never is.
+  bool measure(const Subject& subject, const Measurement& measurement,
+               const std::function<Explanation()>& explain);
+
+  // Something could not be judged, so the run cannot pass. The first reason is kept.
+  void doubt(std::string reason);
+
+  // Something that a reader of the verdict should know.
+  void note(std::string text) { notes_.push_back(std::move(text)); }
+
+  const std::vector<Finding>& findings() const { return findings_; }
+  Index findings_omitted() const { return findings_omitted_; }
+  const std::map<Rule, Margin>& margins() const { return margins_; }
+  std::optional<Margin> worst_margin() const;
+  const std::optional<std::string>& doubted() const { return doubted_; }
+  const std::vector<std::string>& notes() const { return notes_; }
+
+ private:
+  std::vector<Finding> findings_;
+  Index findings_omitted_ = 0;
+  std::map<Rule, Margin> margins_;
+  std::optional<std::string> doubted_;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace parity

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <set>
+
+#include "compare/judgement.h"
+#include "core/files.h"
+
+namespace parity {
+
+enum class Verdict : std::uint8_t { pass, fail, inconclusive, skipped, error };
+
+std::string_view name_of(Verdict verdict);
+
+struct CaseResult {
+  std::string name;
+  std::string layout_json;
+  std::optional<std::string> skipped;  // why it did not run
+  std::optional<std::string> error;    // why it could not run, or did not reach its end
+  std::set<int> checked_steps;
+  Curves curves;
+  Curves reference_curves;
+  std::optional<std::uint64_t> digest;  // of the curves and the final weights
+  Judgement judgement;
+  std::optional<Path> traces;  // the folder, where they were kept
+  double seconds = 0;
+
+  // A case passes only if something was measured, and nothing was found or left in doubt.
+  Verdict verdict() const;
+
+  // For the verdicts that are neither pass nor fail.
+  std::optional<std::string> reason() const;
+};
+
+struct RunResult {
+  std::vector<CaseResult> cases;
+
+  Index count(Verdict verdict) const;
+
+  // fail, else error (also where nothing was judged), else inconclusive, else pass.
+  Verdict verdict() const;
+};
+
+int exit_status(Verdict verdict);
+
+}  // namespace parity

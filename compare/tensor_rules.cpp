@@ -1,0 +1,166 @@
+#include "compare/tensor_rules.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/core.h>
+
+namespace parity {
+namespace {
+
+using Values = std::span<const double>;
+
+// In units of the noise.
+struct Limits {
+  double tensor;
+  double row;
+};
+constexpr Limits kFp32Limits{32, 128};
+constexpr Limits kBf16Limits{4, 16};
+constexpr double kLossLimit = 16;
+constexpr double kDriftLimit = 32;
+
+// With more noise than this, a bug could hide in it.
+constexpr double kMostNoise = 0.05;
+
+double norm(Values x) {
+  double squares = 0;
+  for (const double value : x) squares += value * value;
+  return std::sqrt(squares);
+}
+
+double distance(Values a, Values b) {
+  double squares = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) squares += (a[i] - b[i]) * (a[i] - b[i]);
+  return std::sqrt(squares);
+}
+
+// The positions of rows: tokens for a block's output, whatever its width, or a weight's rows.
+Shape rows_of(const TensorSpec& spec) {
+  const Shape& shape = spec.shape;
+  const bool of_weight = spec.key.kind == Kind::gradient || is_state(spec.key.kind);
+  return of_weight || shape.dimensions() != 2 ? shape.without_columns() : shape;
+}
+
+Values row(const Array& array, Index i, Index rows) {
+  const Index length = std::ssize(array.values) / rows;
+  return Values(array.values).subspan(i * length, length);
+}
+
+// The ranks that hold an element which is further off than the limit allows the typical one to be.
+Explanation explain_difference(const Assembled& c, const Array& r, const Measurement& m,
+                               std::string_view other) {
+  const double typical = m.limit * norm(r.values) / std::sqrt(r.values.size());
+  std::vector<int> ranks = c.ranks_holding(
+      [&](Index i) { return !(std::abs(c.array.values[i] - r.values[i]) <= typical); });
+  const Index non_finite =
+      std::ranges::count_if(c.array.values, [](double x) { return !std::isfinite(x); });
+  if (non_finite > 0) {
+    return {fmt::format("{} is NaN or infinite in {} of {} elements", describe(c.key), non_finite,
+                        r.values.size()),
+            std::move(ranks)};
+  }
+  return {fmt::format("{} differs from {} by {:.3g} of its norm; round-off explains up to {:.2g}",
+                      describe(c.key), other, m.error, m.limit),
+          std::move(ranks)};
+}
+
+// The row whose error uses most of its limit. measure(i) is empty for a row that it leaves alone.
+template <class Measure>
+std::optional<std::pair<Index, Measurement>> worst_row(Index rows, Measure measure) {
+  std::optional<std::pair<Index, Measurement>> worst;
+  for (Index i = 0; i < rows; ++i) {
+    const std::optional<Measurement> m = measure(i);
+    if (m && (!worst || m->share() > worst->second.share())) worst = {i, *m};
+  }
+  return worst;
+}
+
+void judge_rows(const Assembled& c, const Target& target, const Subject& subject,
+                Judgement& judgement) {
+  const Shape positions = rows_of(target.spec);
+  const Index rows = positions.elements();
+  const auto worst = worst_row(rows, [&](Index i) -> std::optional<Measurement> {
+    const Values r = row(target.exact, i, rows);
+    const double error = distance(row(c.array, i, rows), r);
+    if (std::ranges::all_of(r, [](double x) { return x == 0; })) return {{Rule::zero, error, 0}};
+    if (target.working == Dtype::fp64) return std::nullopt;
+    const Limits& limits = target.working == Dtype::bf16 ? kBf16Limits : kFp32Limits;
+    return {{Rule::row, error, limits.row * target.row_noise[i]}};
+  });
+  if (!worst) return;
+  judgement.measure(subject, worst->second, [&]() -> Explanation {
+    const Measurement& m = worst->second;
+    const std::string fault =
+        m.rule == Rule::zero
+            ? fmt::format("must be exactly zero, but has the norm {:.3g}", m.error)
+            : fmt::format("is {:.3g} from the reference; round-off explains up to {:.2g}", m.error,
+                          m.limit);
+    const Index length = target.spec.shape.elements() / rows;
+    return {fmt::format("row {} of {} {}", to_string(position_of(worst->first, positions)),
+                        describe(c.key), fault),
+            c.ranks_holding([&](Index i) { return i / length == worst->first; })};
+  });
+}
+
+}  // namespace
+
+double relative_error(Values c, Values r) {
+  const double error = distance(c, r);
+  return error == 0 ? 0 : error / norm(r);
+}
+
+Target calibrate(TensorSpec spec, Dtype working, Array r, const Array& p) {
+  const double noise = std::max(relative_error(p.values, r.values), unit_roundoff(working) / 2);
+  const Index rows = rows_of(spec).elements();
+  const double typical = distance(p.values, r.values) / std::sqrt(rows);
+  std::vector<double> row_noise(rows);
+  for (Index i = 0; i < rows; ++i) {
+    const Values exact = row(r, i, rows);
+    row_noise[i] = std::max({distance(row(p, i, rows), exact), typical, noise * norm(exact)});
+  }
+  return {std::move(spec), working, std::move(r), noise, std::move(row_noise)};
+}
+
+void judge_tensor(const Assembled& c, const Target& target, Judgement& judgement) {
+  if (!std::isfinite(target.noise)) {
+    return judgement.doubt(fmt::format("at step {}, {} is not finite in the reference either",
+                                       c.key.step, describe(c.key)));
+  }
+  if (target.noise > kMostNoise) {
+    return judgement.doubt(fmt::format("at step {}, round-off alone moves {} by {:.0f}%",
+                                       c.key.step, describe(c.key), 100 * target.noise));
+  }
+  const bool is_gradient = c.key.kind == Kind::gradient || c.key.kind == Kind::activation_gradient;
+  const Subject subject = subject_of(is_gradient ? Check::gradient : Check::activation, c.key);
+  const Limits& limits = target.working == Dtype::bf16 ? kBf16Limits : kFp32Limits;
+  const Measurement whole{
+      Rule::tensor, relative_error(c.array.values, target.exact.values),
+      target.working == Dtype::fp64 ? kFp64Limit : limits.tensor * target.noise};
+  const auto explain = [&] { return explain_difference(c, target.exact, whole, "the reference"); };
+  if (judgement.measure(subject, whole, explain)) judge_rows(c, target, subject, judgement);
+}
+
+void judge_loss(Metric metric, int step, double loss, const LossTarget& target,
+                Judgement& judgement) {
+  if (!std::isfinite(target.exact) || !std::isfinite(target.token_noise)) {
+    return judgement.doubt(
+        fmt::format("at step {}, {} is not finite in the reference either", step, name_of(metric)));
+  }
+  const double noise = target.token_noise / std::sqrt(target.tokens);
+  const Measurement m{Rule::loss, relative_error({&loss, 1}, {&target.exact, 1}),
+                      target.working == Dtype::fp64 ? kFp64Limit : kLossLimit * noise};
+  judgement.measure({check_of(metric), step}, m, [&]() -> Explanation {
+    return {fmt::format("{} is {:.9g}, but the reference gets {:.9g} from the same weights",
+                        name_of(metric), loss, target.exact)};
+  });
+}
+
+void judge_final_weight(const Assembled& c, const Array& r, double drift, Judgement& judgement) {
+  const Measurement m{Rule::final_weights, relative_error(c.array.values, r.values),
+                      std::max(kFp64Limit, kDriftLimit * drift)};
+  judgement.measure(subject_of(Check::state, c.key), m,
+                    [&] { return explain_difference(c, r, m, "the free-running reference"); });
+}
+
+}  // namespace parity

@@ -97,19 +97,6 @@ std::pair<std::string, Setting> parse_assignment(std::string_view text, const Lo
           parse_value(trimmed(text.substr(equals + 1)), where)};
 }
 
-Settings parse_layout_argument(const std::string& argument) {
-  Settings layout("layout", "--layout " + argument);
-  for (const std::string& part : split_list(argument)) {
-    auto [name, setting] = parse_assignment(part, layout.where(), "--layout fsdp=2,tp=2");
-    if (layout.entries().contains(name)) {
-      throw InputError({layout.where(), fmt::format("{} is given twice", name),
-                        fmt::format("for several values write {}=[a,b]", name)});
-    }
-    layout.set(name, std::move(setting));
-  }
-  return layout;
-}
-
 void apply_set(const std::string& argument, ScenarioFile& file) {
   const Location where("--set " + argument);
   auto [key, setting] = parse_assignment(argument, where, "--set training.steps=3");
@@ -152,6 +139,18 @@ void add_entry(const std::string& name, const toml::node& node, const Path& path
 
 }  // namespace
 
+Settings parse_key_list(const std::string& text, Settings keys, std::string_view example) {
+  for (const std::string& part : split_list(text)) {
+    auto [name, setting] = parse_assignment(part, keys.where(), example);
+    if (keys.entries().contains(name)) {
+      throw InputError(
+          {keys.where(), fmt::format("{} is given twice", name), "give each key once"});
+    }
+    keys.set(name, std::move(setting));
+  }
+  return keys;
+}
+
 ScenarioFile parse_scenario_file(const Path& path, const Overrides& overrides) {
   ScenarioFile file{.top = {"", path.string()}};
   for (const std::string& name : table_names()) file.tables[name] = {name, path.string()};
@@ -160,7 +159,8 @@ ScenarioFile parse_scenario_file(const Path& path, const Overrides& overrides) {
 
   if (!overrides.layouts.empty()) file.layouts.clear();
   for (const std::string& layout : overrides.layouts) {
-    file.layouts.push_back(parse_layout_argument(layout));
+    file.layouts.push_back(
+        parse_key_list(layout, {"layout", "--layout " + layout}, "--layout fsdp=2,tp=2"));
   }
   if (file.layouts.empty()) file.layouts.emplace_back("layout", path.string());
   for (const std::string& set : overrides.sets) apply_set(set, file);

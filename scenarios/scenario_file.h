@@ -24,4 +24,7 @@ struct ScenarioFile {
 
 ScenarioFile parse_scenario_file(const Path& path, const Overrides& overrides);
 
+// Adds the keys of an argument such as "fsdp=2,dtype=[fp32,bf16]" to `keys`.
+Settings parse_key_list(const std::string& text, Settings keys, std::string_view example);
+
 }  // namespace parity

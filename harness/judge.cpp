@@ -1,0 +1,253 @@
+#include "harness/judge.h"
+
+#include <bit>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "compare/gradient_rules.h"
+#include "compare/protocol.h"
+#include "compare/update_rule.h"
+#include "core/hash.h"
+
+namespace parity {
+namespace {
+
+using StateKinds = std::array<Kind, 3>;
+using StateHashes = std::map<std::string, std::array<std::optional<std::uint64_t>, 3>>;
+
+StateHashes hashes_of_seed(const Weights& weights, Dtype master) {
+  StateHashes hashes;
+  for (const auto& [name, weight] : weights) {
+    const Box box = Box::whole(weight.shape);
+    const std::uint64_t zeros = hash_of(HostTensor::zeros(master, weight.shape), box);
+    hashes[name] = {hash_of(narrow(widen(weight), master), box), zeros, zeros};
+  }
+  return hashes;
+}
+
+// Walks a run in the order in which data flows, so that causes are found before their effects.
+class Judge {
+ public:
+  Judge(const Trace& trace, const Layout& layout, Oracle& oracle, CaseResult& result)
+      : trace_(trace),
+        layout_(layout),
+        master_(master_dtype(layout.dtype)),
+        training_(oracle.workload().training),
+        weights_(weights_of(oracle.workload().model)),
+        oracle_(oracle),
+        result_(result),
+        judgement_(result.judgement),
+        logged_(trace),
+        last_state_(hashes_of_seed(oracle.seed().weights, master_)) {}
+
+  void run() {
+    result_.curves = logged_.curves();
+    std::optional<Finding> protocol_fault = first_protocol_fault(trace_);
+    for (step_ = 1; step_ <= training_.steps && is_finished(); ++step_) {
+      if (protocol_fault && protocol_fault->subject.step <= step_) break;
+      StepRecord record(trace_, step_, judgement_);
+      judge_step(record);
+    }
+    if (protocol_fault) return judgement_.fail(*std::move(protocol_fault));
+    if (!trace_.complete()) {
+      if (!result_.error) result_.error = fmt::format("the trace ends in step {}", step_);
+      return;
+    }
+    result_.digest = digest();
+    note_what_was_not_exercised();
+  }
+
+ private:
+  // A rank logs a step's last value after it has recorded all the step's tensors.
+  bool is_finished() const {
+    const Metric last = training_.validates_after(step_) ? Metric::val_loss : Metric::grad_norm;
+    return trace_.complete() || logged_.ranks(last, step_) >= layout_.world();
+  }
+
+  void judge_step(StepRecord& record) {
+    const bool checked = result_.checked_steps.contains(step_);
+    record.require_ranks(layout_.world());
+    check_start_state(record);
+    const auto loss = logged_.value(Metric::loss, step_, judgement_);
+    const auto norm = logged_.value(Metric::grad_norm, step_, judgement_);
+    bool all_seen = !checked || judge_training(record, loss, norm);
+    remember_end_state(record);
+    judge_curve_point(Metric::loss, loss);
+    judge_curve_point(Metric::grad_norm, norm);
+
+    if (training_.validates_after(step_)) {
+      const auto val_loss = logged_.value(Metric::val_loss, step_, judgement_);
+      if (checked && !judge_validation(record, val_loss)) all_seen = false;
+      judge_curve_point(Metric::val_loss, val_loss);
+    }
+    if (checked && step_ == training_.steps && layout_.dtype == Dtype::fp64) {
+      judge_final_weights(record);
+    }
+    if (all_seen) record.reject_unexpected();
+  }
+
+  // Restarting the reference trusts the recorded state, so that state must be accounted for.
+  void check_start_state(StepRecord& record) {
+    for (const WeightSpec& weight : weights_) {
+      for (std::size_t i = 0; i < kStartState.size(); ++i) {
+        const TensorSpec spec = spec_of(weight, kStartState[i]);
+        const auto hash = record.hash(spec);
+        const auto& expected = last_state_.at(weight.name)[i];
+        if (!hash || !expected || hash == expected) continue;
+        const std::string origin = step_ > 1 ? fmt::format("what step {} left", step_ - 1)
+                                   : i == 0  ? "the seed's"
+                                             : "zero";
+        Explanation explanation{fmt::format("{} is not {}", describe(spec.key), origin)};
+        judgement_.fail({subject_of(Check::state, spec.key), std::move(explanation)});
+      }
+    }
+  }
+
+  void remember_end_state(StepRecord& record) {
+    for (const WeightSpec& weight : weights_) {
+      for (std::size_t i = 0; i < kEndState.size(); ++i) {
+        last_state_.at(weight.name)[i] = record.hash(spec_of(weight, kEndState[i]));
+      }
+    }
+  }
+
+  // These two are false, after a finding, if the weights to restart the reference from are absent.
+  bool judge_training(StepRecord& record, std::optional<double> loss, std::optional<double> norm) {
+    const auto weights = recorded_weights(record, Kind::start_weight);
+    if (!weights) return false;
+    const auto targets = oracle_.training(step_, *weights, layout_.dtype);
+    judge_forward(record, *targets, Metric::loss, loss);
+
+    GradientRules together(step_, Index{layout_.fsdp} * layout_.microbatches, judgement_);
+    NamedArrays gradients;
+    for (const Target& target : targets->backward) {
+      auto tensor = record.values(target.spec);
+      if (!tensor) continue;
+      judge_tensor(*tensor, target, judgement_);
+      if (target.spec.key.kind != Kind::gradient) continue;
+      together.add(*tensor, target);
+      gradients[target.spec.key.name] = std::move(tensor->array);
+    }
+    together.judge_scale();
+    if (norm && gradients.size() == weights_.size()) {
+      together.judge_norm(*norm, layout_.dtype);
+      judge_updates(record, gradients, *norm);
+    }
+    return true;
+  }
+
+  bool judge_validation(StepRecord& record, std::optional<double> loss) {
+    const auto weights = recorded_weights(record, Kind::weight);
+    if (!weights) return false;
+    const auto targets = oracle_.validation(step_, *weights, layout_.dtype);
+    judge_forward(record, *targets, Metric::val_loss, loss);
+    validation_checked_ = true;
+    return true;
+  }
+
+  void judge_forward(StepRecord& record, const PassTargets& targets, Metric metric,
+                     std::optional<double> loss) {
+    for (const Target& target : targets.forward) {
+      if (const auto tensor = record.values(target.spec)) judge_tensor(*tensor, target, judgement_);
+    }
+    if (loss) judge_loss(metric, step_, *loss, targets.loss, judgement_);
+  }
+
+  void judge_updates(StepRecord& record, const NamedArrays& gradients, double norm) {
+    const TrainingConfig& hp = training_;
+    const UpdateSpec update{master_, step_,           hp.lr,        hp.beta1, hp.beta2,
+                            hp.eps,  hp.weight_decay, hp.clip_norm, norm};
+    clipping_checked_ = clipping_checked_ || update.clip_factor() < 1;
+    for (const WeightSpec& weight : weights_) {
+      const auto before = recorded_state(record, weight, kStartState);
+      const auto after = recorded_state(record, weight, kEndState);
+      if (!before || !after) continue;
+      judge_update(update, gradients.at(weight.name), *before, *after, judgement_);
+    }
+  }
+
+  void judge_curve_point(Metric metric, std::optional<double> value) {
+    if (value) judge_curve(metric, step_, *value, oracle_.band(layout_.dtype), judgement_);
+  }
+
+  void judge_final_weights(StepRecord& record) {
+    for (const WeightSpec& weight : weights_) {
+      const auto tensor = record.values(spec_of(weight, Kind::weight));
+      if (!tensor) continue;
+      judge_final_weight(*tensor, oracle_.final_weight(weight.name), oracle_.drift(weight.name),
+                         judgement_);
+    }
+  }
+
+  TensorSpec spec_of(const WeightSpec& weight, Kind kind) const {
+    return {TensorKey{step_, kind, weight.name}, master_, weight.shape};
+  }
+
+  std::optional<RecordedWeights> recorded_weights(StepRecord& record, Kind kind) const {
+    RecordedWeights recorded;
+    for (const WeightSpec& weight : weights_) {
+      auto tensor = record.values(spec_of(weight, kind));
+      if (!tensor) return std::nullopt;
+      recorded.arrays[weight.name] = std::move(tensor->array);
+      recorded.hash = hash_more(recorded.hash, record.hash(spec_of(weight, kind)).value_or(0));
+    }
+    return recorded;
+  }
+
+  std::optional<OptimizerState> recorded_state(StepRecord& record, const WeightSpec& weight,
+                                               const StateKinds& kinds) const {
+    auto w = record.values(spec_of(weight, kinds[0]));
+    auto m = record.values(spec_of(weight, kinds[1]));
+    auto v = record.values(spec_of(weight, kinds[2]));
+    if (!w || !m || !v) return std::nullopt;
+    return OptimizerState{*std::move(w), *std::move(m), *std::move(v)};
+  }
+
+  std::uint64_t digest() const {
+    std::uint64_t hash = 0;
+    for (const Metric metric : kMetrics) {
+      for (const auto& [step, value] : logged_.curves()[metric]) {
+        hash = hash_more(hash, std::bit_cast<std::uint64_t>(value));
+      }
+    }
+    for (const auto& [name, hashes] : last_state_) hash = hash_more(hash, hashes[0].value_or(0));
+    return hash;
+  }
+
+  void note_what_was_not_exercised() {
+    if (!judgement_.findings().empty()) return;
+    if (!clipping_checked_ && std::isfinite(training_.clip_norm)) {
+      judgement_.note(
+          "no checked step clipped its gradients; lower training.clip_norm to test that");
+    }
+    if (logged_.curves()[Metric::val_loss].empty()) {
+      judgement_.note("no step validates; set training.validate_every to test validation");
+    } else if (!validation_checked_) {
+      judgement_.note("no checked step validates, so validation was judged by its loss alone");
+    }
+    note_unjudged_curves(oracle_.band(layout_.dtype), judgement_);
+  }
+
+  const Trace& trace_;
+  const Layout& layout_;
+  Dtype master_;
+  const TrainingConfig& training_;
+  std::vector<WeightSpec> weights_;
+  Oracle& oracle_;
+  CaseResult& result_;
+  Judgement& judgement_;
+  LoggedCurves logged_;
+  StateHashes last_state_;
+  int step_ = 0;
+  bool clipping_checked_ = false;
+  bool validation_checked_ = false;
+};
+
+}  // namespace
+
+void judge_trace(const Trace& trace, const Layout& layout, Oracle& oracle, CaseResult& result) {
+  Judge(trace, layout, oracle, result).run();
+}
+
+}  // namespace parity

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "compare/result.h"
+#include "harness/oracle.h"
+#include "scenarios/layout.h"
+
+namespace parity {
+
+// Applies every rule to a recorded run of `layout`, at `result.checked_steps` to its tensors too,
+// and fills in the result's curves, digest and judgement. Of a run that did not reach its end, the
+// finished steps are judged.
+void judge_trace(const Trace& trace, const Layout& layout, Oracle& oracle, CaseResult& result);
+
+}  // namespace parity

@@ -1,0 +1,111 @@
+#include "harness/matrix.h"
+
+#include <mutex>
+
+#include <fmt/core.h>
+
+#include "core/machine.h"
+#include "core/text.h"
+#include "harness/case_runner.h"
+#include "harness/memory.h"
+#include "reports/terminal.h"
+#include "scenarios/seed_folder.h"
+
+namespace parity {
+namespace {
+
+// Cases of different scenarios may share a name, so the file's name then goes in front.
+std::vector<std::string> prefixes_of(const std::vector<Scenario>& scenarios) {
+  if (scenarios.size() == 1) return {""};
+  std::vector<std::string> prefixes;
+  for (const Scenario& scenario : scenarios) {
+    const std::string prefix = scenario.path.stem().string() + ".";
+    if (std::ranges::count(prefixes, prefix) > 0) {
+      throw InputError({scenario.path.string(), "an earlier scenario has the same file name",
+                        "rename one of them, or run them apart"});
+    }
+    prefixes.push_back(prefix);
+  }
+  return prefixes;
+}
+
+void require_backends(const Scenario& scenario) {
+  for (const Case& one : scenario.cases) {
+    if (one.skipped) continue;
+    if (const auto missing = find_missing_backend(one.layout)) {
+      throw InputError({one.where, missing->cause, missing->remedy});
+    }
+  }
+}
+
+class Matrix {
+ public:
+  Matrix(const MatrixOptions& options, Index total)
+      : options_(options), pool_(options.threads), total_(total) {}
+
+  std::vector<CaseResult> run(const Scenario& scenario, const std::string& prefix,
+                              const MemoryPlan& memory) {
+    const Workload& workload = scenario.workload;
+    const Seed seed = make_seed(workload, scenario.seed_dir);
+    std::set<Dtype> dtypes;
+    for (const Case& one : scenario.cases) {
+      if (!one.skipped) dtypes.insert(one.layout.dtype);
+    }
+    options_.progress(fmt::format("{}: training the reference for {}, and measuring its round-off",
+                                  printable(scenario.path.string()),
+                                  counted(workload.training.steps, "step")));
+    Oracle oracle(workload, seed, dtypes, memory, pool_);
+    const std::set<int> checked = scenario.checked_steps.value_or(oracle.default_checked_steps());
+
+    std::vector<CaseResult> results(scenario.cases.size());
+    pool_.for_each(std::ssize(results), memory.jobs, [&](Index i) {
+      const Case& one = scenario.cases[i];
+      const std::string name = prefix + one.name;
+      CaseResult& result = results[i];
+      if (!one.skipped) {
+        const Path folder = options_.out / "cases" / name;
+        result = run_case({workload, seed, one.layout, checked, options_.faults, folder}, oracle,
+                          pool_, options_.keep_traces);
+      }
+      result.name = name;
+      result.layout_json = to_json(one.layout);
+      result.skipped = one.skipped;
+      const std::lock_guard lock(progress_mutex_);
+      options_.progress(progress_line(result, ++finished_, total_));
+    });
+    return results;
+  }
+
+ private:
+  const MatrixOptions& options_;
+  ThreadPool pool_;
+  Index total_;
+  std::mutex progress_mutex_;
+  Index finished_ = 0;
+};
+
+}  // namespace
+
+RunResult run_matrix(const std::vector<Scenario>& scenarios, const MatrixOptions& options) {
+  const std::vector<std::string> prefixes = prefixes_of(scenarios);
+  std::vector<MemoryPlan> plans;
+  Index total = 0;
+  for (const Scenario& scenario : scenarios) {
+    require_backends(scenario);
+    plans.push_back(plan_memory(scenario, options.jobs, usable_memory()));
+    total += std::ssize(scenario.cases);
+  }
+
+  Matrix matrix(options, total);
+  RunResult result;
+  for (std::size_t i = 0; i < scenarios.size(); ++i) {
+    for (CaseResult& one : matrix.run(scenarios[i], prefixes[i], plans[i])) {
+      result.cases.push_back(std::move(one));
+    }
+  }
+  std::error_code not_empty;
+  std::filesystem::remove(options.out / "cases", not_empty);
+  return result;
+}
+
+}  // namespace parity

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "scenarios/scenario.h"
+
+namespace parity {
+
+// How much of a scenario may be under way at once.
+struct MemoryPlan {
+  int jobs = 1;
+  std::size_t remembered_passes = 0;
+};
+
+// Estimates what the scenario needs, and runs as many of `jobs` at once as fit in `available`
+// bytes. Where not even one does, it throws InputError before anything has been allocated.
+MemoryPlan plan_memory(const Scenario& scenario, int jobs, double available);
+
+// The same for writing its seed folder.
+void require_memory_for_seed(const Scenario& scenario, double available);
+
+}  // namespace parity

@@ -1,0 +1,166 @@
+#include "harness/oracle.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "core/hash.h"
+#include "reference/llama.h"
+#include "reference/optimizer.h"
+#include "reference/training.h"
+
+namespace parity {
+namespace {
+
+using reference::Evaluation;
+
+constexpr int kJitteredRuns = 4;
+
+double jitter_size(Dtype dtype) { return unit_roundoff(dtype) * (dtype == Dtype::bf16 ? 0.5 : 2); }
+
+// The reference in fp64 and in the working precision.
+class Evaluations {
+ public:
+  Evaluations(int step, Dtype working, ThreadPool& pool,
+              const std::function<Evaluation(Dtype)>& evaluate)
+      : step_(step), working_(working), runs_(working == Dtype::fp64 ? 1 : 2) {
+    pool.for_each(std::ssize(runs_),
+                  [&](Index i) { runs_[i] = evaluate(i == 0 ? Dtype::fp64 : working); });
+  }
+
+  Index blocks() const { return std::ssize(runs_.front().blocks); }
+  const std::string& block_name(Index i) const { return runs_.front().blocks[i].name; }
+  double loss_sum() const { return runs_.front().loss_sum; }
+
+  Target block(Index i, Kind kind, int occurrence = 0) const {
+    const auto field = kind == Kind::activation_gradient ? &reference::BlockOutput::gradient
+                                                         : &reference::BlockOutput::value;
+    const Dtype dtype =
+        block_name(i) == reference::kTokenLosses ? master_dtype(working_) : working_;
+    return target({step_, kind, block_name(i), occurrence}, dtype, runs_.front().blocks[i].*field,
+                  runs_.back().blocks[i].*field);
+  }
+
+  Target gradient(const std::string& name) const {
+    return target({step_, Kind::gradient, name}, master_dtype(working_),
+                  runs_.front().gradients.at(name), runs_.back().gradients.at(name));
+  }
+
+ private:
+  Target target(TensorKey key, Dtype dtype, const Array& r, const Array& p) const {
+    return calibrate({std::move(key), dtype, r.shape}, working_, r, p);
+  }
+
+  int step_;
+  Dtype working_;
+  std::vector<Evaluation> runs_;
+};
+
+// Adds one batch's block outputs, and its share of the loss. finish_loss() follows the last.
+void add_forward(const Evaluations& both, const Batch& batch, Kind kind, int occurrence,
+                 PassTargets& targets) {
+  for (Index i = 0; i < both.blocks(); ++i) {
+    targets.forward.push_back(both.block(i, kind, occurrence));
+  }
+  LossTarget& loss = targets.loss;
+  loss.exact += both.loss_sum();
+  loss.tokens += batch.label_count();
+  loss.token_noise = std::max(targets.forward.back().noise, loss.token_noise);
+}
+
+void finish_loss(LossTarget& loss, Dtype working) {
+  loss.working = working;
+  loss.exact /= static_cast<double>(loss.tokens);
+}
+
+std::uint64_t key_of(Kind kind, int step, const RecordedWeights& weights, Dtype dtype) {
+  return hash_more(hash_more(hash_more(weights.hash, name_of(kind)), name_of(dtype)), step);
+}
+
+}  // namespace
+
+Oracle::Oracle(const Workload& workload, const Seed& seed, const std::set<Dtype>& dtypes,
+               const MemoryPlan& memory, ThreadPool& pool)
+    : workload_(workload), seed_(seed), pool_(pool), passes_(memory.remembered_passes) {
+  // Run 0 is the exact one, and each dtype's jittered runs follow.
+  const std::vector<Dtype> listed(dtypes.begin(), dtypes.end());
+  std::vector<reference::Run> runs(1 + kJitteredRuns * listed.size());
+  pool.for_each(std::ssize(runs), memory.jobs, [&](Index i) {
+    const Dtype dtype = i == 0 ? Dtype::fp64 : listed[(i - 1) / kJitteredRuns];
+    const reference::Jitter jitter{i == 0 ? 0 : jitter_size(dtype),
+                                   static_cast<int>(i % kJitteredRuns)};
+    runs[i] = reference::train(workload, seed, dtype, jitter);
+    if (dtype != Dtype::fp64 || !dtypes.contains(Dtype::fp64)) runs[i].final_weights.clear();
+  });
+
+  curves_ = runs.front().curves;
+  final_weights_ = std::move(runs.front().final_weights);
+  auto run = runs.begin() + 1;
+  for (const Dtype dtype : listed) {
+    std::vector<Curves> jittered;
+    for (int draw = 0; draw < kJitteredRuns; ++draw, ++run) {
+      jittered.push_back(run->curves);
+      for (const auto& [name, weight] : run->final_weights) {
+        drifts_[name] =
+            std::max(drifts_[name], relative_error(weight.values, final_weights_.at(name).values));
+      }
+    }
+    bands_[dtype] = calibrate_curves(curves_, jittered, dtype);
+  }
+}
+
+std::set<int> Oracle::default_checked_steps() const {
+  const TrainingConfig& training = workload_.training;
+  std::set<int> steps{1, 2, training.validate_every + 1, training.steps};
+  for (const auto& [step, norm] : curves_[Metric::grad_norm]) {
+    if (reference::clip_factor(norm, training) < 1) {
+      steps.insert(step);
+      break;
+    }
+  }
+  steps.erase(steps.upper_bound(training.steps), steps.end());
+  return steps;
+}
+
+std::shared_ptr<const PassTargets> Oracle::training(int step, const RecordedWeights& weights,
+                                                    Dtype dtype) {
+  return passes_.get(key_of(Kind::activation, step, weights, dtype), [&] {
+    const Batch batch = seed_.batches->train(step, {0, workload_.data.global_batch});
+    const Evaluations both(step, dtype, pool_, [&](Dtype precision) {
+      return reference::gradients(workload_.model, weights.arrays, batch, precision,
+                                  reference::Keep::block_outputs);
+    });
+    PassTargets targets;
+    add_forward(both, batch, Kind::activation, 0, targets);
+    finish_loss(targets.loss, dtype);
+
+    std::vector<WeightSpec> pending = weights_of(workload_.model);
+    for (Index i = both.blocks() - 1; i >= 0; --i) {
+      targets.backward.push_back(both.block(i, Kind::activation_gradient));
+      while (!pending.empty() && pending.back().name.starts_with(both.block_name(i) + ".")) {
+        targets.backward.push_back(both.gradient(pending.back().name));
+        pending.pop_back();
+      }
+    }
+    if (!pending.empty()) throw std::logic_error(pending.back().name + " belongs to no block");
+    return targets;
+  });
+}
+
+std::shared_ptr<const PassTargets> Oracle::validation(int step, const RecordedWeights& weights,
+                                                      Dtype dtype) {
+  return passes_.get(key_of(Kind::validation_activation, step, weights, dtype), [&] {
+    PassTargets targets;
+    for (int i = 0; i < seed_.batches->validation_batches(); ++i) {
+      const Batch batch = seed_.batches->validation(i, {0, workload_.data.global_batch});
+      const Evaluations both(step, dtype, pool_, [&](Dtype precision) {
+        return reference::forward(workload_.model, weights.arrays, batch, precision,
+                                  reference::Keep::block_outputs);
+      });
+      add_forward(both, batch, Kind::validation_activation, i, targets);
+    }
+    finish_loss(targets.loss, dtype);
+    return targets;
+  });
+}
+
+}  // namespace parity

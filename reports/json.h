@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "compare/result.h"
+#include "core/error.h"
+
+// result.json, as docs/results.md describes it.
+namespace parity {
+
+std::string_view version();
+
+std::string to_json(const RunResult& result);
+
+// The result of a run that bad input kept from starting.
+std::string to_json(const Problem& problem);
+
+}  // namespace parity

@@ -1,0 +1,133 @@
+#include "reports/terminal.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "core/text.h"
+
+namespace parity {
+namespace {
+
+constexpr Index kFindingsShown = 3;
+
+using Row = std::array<std::string, 6>;
+
+std::string last_value(const Curve& curve) {
+  return curve.empty() ? "-" : fmt::format("{:.6f}", curve.rbegin()->second);
+}
+
+std::string worst_share(const Judgement& judgement) {
+  const auto worst = judgement.worst_margin();
+  if (!worst) return "-";
+  const double share = worst->measurement.share();
+  return fmt::format("{} ({})", fmt::format(fmt::runtime(share < 100 ? "{:.2f}" : "{:.2g}"), share),
+                     name_of(worst->measurement.rule));
+}
+
+Row row_of(const CaseResult& result) {
+  return {printable(result.name),
+          last_value(result.curves[Metric::loss]),
+          last_value(result.curves[Metric::val_loss]),
+          worst_share(result.judgement),
+          result.skipped ? "-" : "tensors",
+          std::string(name_of(result.verdict()))};
+}
+
+std::string table(const RunResult& result) {
+  std::vector<Row> rows{
+      {"case", "loss", "val_loss", "worst share of a limit", "evidence", "verdict"}};
+  const Curves* reference = nullptr;
+  for (const CaseResult& one : result.cases) {
+    // Each scenario has its own reference.
+    const Curves& curves = one.reference_curves;
+    const Row row{"reference (fp64)", last_value(curves[Metric::loss]),
+                  last_value(curves[Metric::val_loss])};
+    if (!curves[Metric::loss].empty() &&
+        (reference == nullptr || last_value((*reference)[Metric::loss]) != row[1])) {
+      reference = &curves;
+      rows.push_back(row);
+    }
+    rows.push_back(row_of(one));
+  }
+
+  std::array<std::size_t, std::tuple_size_v<Row>> widths{};
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    std::string line;
+    for (std::size_t i = 0; i < row.size(); ++i) line += fmt::format("{:{}}  ", row[i], widths[i]);
+    text.append(trimmed(line)).append("\n");
+  }
+  return text;
+}
+
+std::string describe(const Finding& finding) {
+  const auto& [message, ranks] = finding.explanation;
+  const int step = finding.subject.step;
+  return fmt::format("{}, {}{}: {}", step == 0 ? "before step 1" : fmt::format("step {}", step),
+                     name_of(finding.subject.check),
+                     ranks.empty() ? "" : ", " + describe_ranks(ranks), printable(message));
+}
+
+std::string details(const CaseResult& result) {
+  const std::string name = printable(result.name);
+  std::string text;
+  if (const auto reason = result.reason()) {
+    text = fmt::format("\n{}: {}: {}\n", name, name_of(result.verdict()), printable(*reason));
+  } else if (result.verdict() == Verdict::fail) {
+    text = fmt::format("\n{}: fail, earliest cause first\n", name);
+    const std::vector<Finding>& findings = result.judgement.findings();
+    const Index shown = std::min(kFindingsShown, std::ssize(findings));
+    for (Index i = 0; i < shown; ++i) text += fmt::format("  {}\n", describe(findings[i]));
+    const Index more = std::ssize(findings) - shown + result.judgement.findings_omitted();
+    if (more > 0) text += fmt::format("  and {}\n", counted(more, "more finding"));
+  }
+  if (result.traces && !text.empty()) {
+    text += fmt::format("  traces: {}\n", printable(result.traces->string()));
+  }
+  return text;
+}
+
+// Each note once, with the number of cases that it holds for.
+std::string notes(const RunResult& result) {
+  std::map<std::string, Index> counts;
+  for (const CaseResult& one : result.cases) {
+    for (const std::string& note : one.judgement.notes()) ++counts[note];
+  }
+  std::string text = counts.empty() ? "" : "\n";
+  for (const auto& [note, count] : counts) {
+    const bool all = count == std::ssize(result.cases);
+    text +=
+        fmt::format("note{}: {}\n", all ? "" : " on " + counted(count, "case"), printable(note));
+  }
+  return text;
+}
+
+std::string summary(const RunResult& result) {
+  using enum Verdict;
+  std::vector<std::string> parts;
+  for (const Verdict verdict : {pass, fail, inconclusive, error, skipped}) {
+    const Index count = result.count(verdict);
+    if (count > 0) parts.push_back(fmt::format("{} {}", count, name_of(verdict)));
+  }
+  return fmt::format("\nverdict: {} ({}: {})\n", name_of(result.verdict()),
+                     counted(std::ssize(result.cases), "case"), fmt::join(parts, ", "));
+}
+
+}  // namespace
+
+std::string progress_line(const CaseResult& result, Index finished, Index total) {
+  return fmt::format("[{}/{}] {}: {} ({:.1f} s)", finished, total, printable(result.name),
+                     name_of(result.verdict()), result.seconds);
+}
+
+std::string to_text(const RunResult& result) {
+  std::string text = table(result);
+  for (const CaseResult& one : result.cases) text += details(one);
+  return text + notes(result) + summary(result);
+}
+
+}  // namespace parity

@@ -128,7 +128,7 @@ void judge_tensor(const Assembled& c, const Target& target, Judgement& judgement
                                        c.key.step, describe(c.key)));
   }
   if (target.noise > kMostNoise) {
-    return judgement.doubt(fmt::format("at step {}, round-off alone moves {} by {:.0f}%",
+    return judgement.doubt(fmt::format("at step {}, round-off alone moves {} by {:.1f}%",
                                        c.key.step, describe(c.key), 100 * target.noise));
   }
   const bool is_gradient = c.key.kind == Kind::gradient || c.key.kind == Kind::activation_gradient;
@@ -147,7 +147,9 @@ void judge_loss(Metric metric, int step, double loss, const LossTarget& target,
     return judgement.doubt(
         fmt::format("at step {}, {} is not finite in the reference either", step, name_of(metric)));
   }
-  const double noise = target.token_noise / std::sqrt(target.tokens);
+  // However many tokens average out, the loss itself is rounded.
+  const double noise = std::max(target.token_noise / std::sqrt(target.tokens),
+                                unit_roundoff(master_dtype(target.working)) / 2);
   const Measurement m{Rule::loss, relative_error({&loss, 1}, {&target.exact, 1}),
                       target.working == Dtype::fp64 ? kFp64Limit : kLossLimit * noise};
   judgement.measure({check_of(metric), step}, m, [&]() -> Explanation {

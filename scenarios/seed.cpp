@@ -62,7 +62,9 @@ Weights draw_weights(const Workload& workload) {
   Weights weights;
   for (const auto& [name, shape] : weights_of(workload.model)) {
     const Random random(workload.seed, name);
-    const double deviation = 1 / std::sqrt(static_cast<double>(shape.columns()));
+    // An embedding's output is one row of it, not a sum.
+    const Index fan_in = name == "model.embed_tokens.weight" ? 1 : shape.columns();
+    const double deviation = 1 / std::sqrt(static_cast<double>(fan_in));
     HostTensor& weight = weights[name] = HostTensor::zeros(Dtype::fp32, shape);
     Index element = 0;
     for (float& value : weight.as<float>()) {

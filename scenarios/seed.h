@@ -40,8 +40,9 @@ struct Seed {
   std::unique_ptr<const BatchSource> batches;
 };
 
-// Matrices have deviation 1/√fan_in and norm weights lie in (0.5, 1.5): with smaller ones
-// attention is nearly uniform and hides bugs, and with larger ones bf16 is too noisy to judge.
+// Matrices have deviation 1/√fan_in, the embedding 1, and norm weights lie in (0.5, 1.5): with
+// smaller ones attention is nearly uniform and hides bugs, and with larger ones bf16 is too noisy
+// to judge.
 Weights draw_weights(const Workload& workload);
 
 // Walks of a sparse Markov chain, so that there is something to learn. Each row ignores a random

@@ -13,3 +13,8 @@ add_subdirectory(parallel)
 add_subdirectory(compare)
 add_subdirectory(reports)
 add_subdirectory(harness)
+
+if(PARITY_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -16,3 +16,8 @@ endfunction()
 
 find_header_library(Random123 Random123/philox.h)
 find_header_library(xxHash xxhash.h)
+
+# Eigen's blocking, and with it the bits of a product, would follow the caches it detects.
+target_compile_definitions(Eigen3::Eigen INTERFACE
+  EIGEN_NO_CPUID EIGEN_DEFAULT_L1_CACHE_SIZE=32768 EIGEN_DEFAULT_L2_CACHE_SIZE=524288
+  EIGEN_DEFAULT_L3_CACHE_SIZE=4194304)

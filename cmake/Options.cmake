@@ -1,5 +1,6 @@
 option(PARITY_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(PARITY_WERROR "Treat compiler warnings as errors" OFF)
+option(PARITY_TESTS "Build the tests" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

@@ -1,0 +1,53 @@
+import pytest
+from conftest import SMALL
+
+
+def assert_refused(run, where, *words):
+    assert run.status == 2
+    assert run.stderr.startswith(f"{where}: error: ")
+    assert run.stderr.splitlines()[1].startswith("  fix: ")
+    for word in words:
+        assert word in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "line", "words"),
+    [
+        ("validate_every", "validate_evry", 13, ["validate_evry", "validate_every?"]),
+        ("tp = 2", "tp = 3", 16, ["tp = 3 does not divide num_key_value_heads = 4", "1, 2, 4"]),
+        ("hidden_size = 32", "hidden_size = 4000000", 1, ["memory", "lower"]),
+        ("seq_len = 9", "seq_len = 1000000", 1, ["memory", "seq_len"]),
+    ],
+)
+def test_a_bad_scenario_is_refused_before_anything_runs(parity, tmp_path, old, new, line, words):
+    (tmp_path / "bad.toml").write_text(SMALL.replace(old, new))
+    assert_refused(parity("run", "small.toml", "bad.toml"), f"bad.toml:{line}", *words)
+
+
+def test_a_cut_off_safetensors_file_is_refused(parity, tmp_path):
+    parity("seed", "small.toml", "--out", "seed")
+    weights = tmp_path / "seed/model.safetensors"
+    weights.write_bytes(weights.read_bytes()[:-10])
+    run = parity("run", "small.toml", "--set", "seed_dir=seed")
+    assert_refused(run, "seed/model.safetensors", "cut off")
+
+
+def test_bad_arguments_are_refused(parity):
+    assert_refused(parity("run", "small.toml", "--frobnicate"), "parity", "--frobnicate")
+    assert_refused(parity("run", "absent.toml"), "absent.toml", "No such file")
+    assert_refused(parity("run", "small.toml", "--inject", "site=x"), "--inject site=x", "effect")
+    assert_refused(parity("run", "small.toml", "--out", "small.toml/x"), "small.toml/x", "folder")
+
+
+def test_bad_input_leaves_no_earlier_verdict_behind(parity, tmp_path):
+    assert parity("run", "small.toml").status == 0
+    run = parity("run", "small.toml", "--json", "--set", "training.steps=0")
+    assert (run.status, run.json["verdict"], run.json["cases"]) == (2, "error", [])
+    assert run.json["error"]["source"] == "--set training.steps=0"
+    assert not (tmp_path / "parity-out/result.json").exists()
+
+
+def test_a_users_text_cannot_drive_the_terminal(parity):
+    run = parity("run", "small.toml", "--layout", "schedule=\x1b[2J")
+    assert run.status == 2
+    assert "\x1b" not in run.stderr

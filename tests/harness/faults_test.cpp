@@ -1,0 +1,103 @@
+#include "tests/support.h"
+
+namespace parity {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class PlantedFault : public testing::TestWithParam<const char*> {
+ protected:
+  static CaseResult run(const std::string& fault) {
+    CaseResult result =
+        run_small(std::string("fsdp=2,tp=2,pp=2,microbatches=2,dtype=") + GetParam(), {fault});
+    EXPECT_EQ(result.verdict(), Verdict::fail) << fault;
+    return result;
+  }
+
+  static std::string found(const std::string& fault) { return first_finding(run(fault).judgement); }
+};
+
+TEST_P(PlantedFault, ADroppedAllReduceIsNamedByItsLayer) {
+  EXPECT_EQ(found("site=model.layers.2.mlp/all_reduce,effect=skip,step=2"),
+            "replica 2 model.layers.2");
+}
+
+TEST_P(PlantedFault, AnAllReduceThatOneRankDropsIsNamedByItsCall) {
+  const CaseResult result = run("site=model.layers.2.mlp/all_reduce,effect=skip,step=2,rank=5");
+  EXPECT_EQ(first_finding(result.judgement), "protocol 2 model.layers.2.mlp/all_reduce");
+  EXPECT_THAT(result.judgement.findings().at(0).explanation.ranks, ElementsAre(4, 5));
+}
+
+TEST_P(PlantedFault, GradientsScaledByOnePercentFailTheirStep) {
+  EXPECT_THAT(found("site=*/reduce_scatter,effect=scale,step=2"),
+              testing::StartsWith("gradient 2"));
+}
+
+TEST_P(PlantedFault, ADroppedEventWaitIsNamedByTheFirstTensorThatWasReadTooEarly) {
+  EXPECT_EQ(found("site=pipeline/receive_forward/wait_result,effect=skip,step=2"),
+            "activation 2 model.layers.2");
+  EXPECT_THAT(found("site=model.layers.1.mlp/all_reduce/wait_result,effect=skip,step=4"),
+              testing::EndsWith(" 4 model.layers.1"));
+  EXPECT_THAT(found("site=model.layers.1.mlp/all_reduce/wait_input,effect=skip,step=4"),
+              testing::EndsWith(" 4 model.layers.1"));
+}
+
+TEST_P(PlantedFault, AWarmUpSendOfAnotherDtypeIsNamedBeforeTheFirstStep) {
+  const CaseResult result = run("site=pipeline/warm_up_send,effect=cast,rank=1");
+  EXPECT_EQ(first_finding(result.judgement), "protocol 0 pipeline/warm_up_send");
+  const Explanation& explanation = result.judgement.findings().at(0).explanation;
+  EXPECT_THAT(explanation.ranks, ElementsAre(1, 5));
+  EXPECT_THAT(
+      explanation.message,
+      testing::ContainsRegex(std::string("dtypes differ: rank 1 sends .* receives ") + GetParam()));
+}
+
+TEST_P(PlantedFault, ASkippedUpdateIsNamedByItsWeight) {
+  EXPECT_EQ(found("site=model.norm.weight/adamw,effect=skip,step=2"), "update 2 model.norm.weight");
+}
+
+INSTANTIATE_TEST_SUITE_P(InEveryDtype, PlantedFault, testing::Values("fp64", "fp32", "bf16"));
+
+TEST(OneGradientScaledByOnePercent, IsNamedWithTheRankThatHoldsIt) {
+  const CaseResult result = run_small(
+      "fsdp=3", {"site=*.1.mlp.up_proj.weight/reduce_scatter,effect=scale,step=2,rank=1"});
+  EXPECT_EQ(first_finding(result.judgement), "gradient 2 model.layers.1.mlp.up_proj.weight");
+  EXPECT_THAT(result.judgement.findings().at(0).explanation.ranks, ElementsAre(1));
+}
+
+TEST(AFaultAtAnUncheckedStep, IsFoundInTheCurvesAndThenNamedByASecondRun) {
+  const CaseResult gradient =
+      run_small("fsdp=2", {"site=lm_head.weight/reduce_scatter,effect=scale,step=3"});
+  EXPECT_EQ(first_finding(gradient.judgement), "gradient 3 lm_head.weight");
+  EXPECT_TRUE(gradient.checked_steps.contains(3));
+
+  const CaseResult update = run_small("fsdp=2", {"site=lm_head.weight/adamw,effect=skip,step=5"});
+  EXPECT_EQ(first_finding(update.judgement), "update 5 lm_head.weight");
+}
+
+TEST(GradientsReducedInBf16, FailABf16Run) {
+  const CaseResult result = run_small("fsdp=2,dtype=bf16", {"site=*/reduce_scatter,effect=cast"});
+  EXPECT_EQ(first_finding(result.judgement), "dtype 1 lm_head.weight");
+}
+
+TEST(ALossThatIsNotReduced, IsNamedThoughEveryTensorIsRight) {
+  const CaseResult result = run_small("fsdp=2", {"site=val_loss/all_reduce_fsdp,effect=skip"});
+  EXPECT_EQ(first_finding(result.judgement), "replica 3");
+}
+
+TEST(AReceiveThatIsNeverAnswered, IsADeadlockWithItsRanks) {
+  const CaseResult result =
+      run_small("pp=2,microbatches=2", {"site=pipeline/warm_up_send,effect=skip"});
+  EXPECT_EQ(first_finding(result.judgement), "deadlock 0 pipeline/warm_up_receive");
+  EXPECT_THAT(result.judgement.findings().at(0).explanation.ranks, ElementsAre(0, 1));
+}
+
+TEST(AFaultThatNeverStrikes, IsAnErrorAndNoPass) {
+  const CaseResult result = run_small("fsdp=2", {"site=*.mlp/all_reduce,effect=skip"});
+  EXPECT_EQ(result.verdict(), Verdict::error);
+  EXPECT_THAT(result.reason().value_or(""), HasSubstr("never struck"));
+}
+
+}  // namespace
+}  // namespace parity

@@ -1,0 +1,327 @@
+// Every kernel of every device against the reference's fp64 operations, at sizes that are empty,
+// smaller than a vector, and just past a tile.
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "kernels/cpu/cpu_device.h"
+#include "reference/operations.h"
+#include "scenarios/layout.h"
+#include "tests/support.h"
+
+namespace parity {
+namespace {
+
+using namespace kernel;
+using P = reference::Native<double>;
+using M = P::Matrix;
+
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+
+class EveryDevice : public testing::TestWithParam<std::tuple<DeviceKind, Dtype>> {
+ protected:
+  void SetUp() override { device = std::make_unique<CpuDevice>(pool); }
+
+  Tensor empty(const Shape& shape) { return device->allocate(working, shape); }
+  Tensor empty_master(const Shape& shape) { return device->allocate(master, shape); }
+
+  Tensor upload(const Array& array, Dtype dtype) {
+    Tensor tensor = device->allocate(dtype, array.shape);
+    device->upload(Stream::compute, narrow(array, dtype), tensor);
+    return tensor;
+  }
+  Tensor upload(const std::vector<Index>& ids) {
+    return upload({{std::ssize(ids)}, {ids.begin(), ids.end()}}, Dtype::int64);
+  }
+  Tensor scalar(double value) { return upload({{}, {value}}, Dtype::fp64); }
+  Tensor random(const Shape& shape, Dtype dtype, double size = 1) {
+    Array array = random_array(shape, std::to_string(++draws));
+    reference::as_matrix(array) *= size;
+    return upload(array, dtype);
+  }
+  Tensor random(const Shape& shape) { return random(shape, working); }
+
+  M read(const Tensor& tensor) {
+    Array array;
+    device->download(Stream::compute, tensor, [&](const HostTensor& host) { array = widen(host); });
+    device->synchronize(Stream::compute);
+    return reference::as_matrix(array);
+  }
+
+  void run(const Kernel& kernel) { device->launch(Stream::compute, {"test", "kernel"}, kernel); }
+
+  // One rounding of the output, and a few in the master dtype of numbers as large as its largest.
+  void expect(const Tensor& tensor, const M& right, double at_least = 0) {
+    const M actual = read(tensor);
+    ASSERT_EQ(actual.size(), right.size());
+    if (right.size() == 0) return;
+    const double largest = std::max(at_least, right.cwiseAbs().maxCoeff());
+    const double arithmetic = 32 * unit_roundoff(master) * largest;
+    for (Index i = 0; i < right.size(); ++i) {
+      ASSERT_NEAR(actual(i), right(i),
+                  unit_roundoff(tensor.dtype()) * std::abs(right(i)) + arithmetic)
+          << "element " << i << " of " << to_string(tensor.shape());
+    }
+  }
+
+  Dtype working = std::get<Dtype>(GetParam());
+  Dtype master = master_dtype(working);
+  ThreadPool pool{3};
+  std::unique_ptr<Device> device;
+  int draws = 0;
+};
+
+TEST_P(EveryDevice, Elementwise) {
+  for (const Index n : {0, 1, 13, 70'001}) {
+    const Tensor a = random({n}, working, 8);
+    const Tensor b = random({n});
+    const Tensor out = empty({n});
+    const reference::GateUp<P> x{read(a), read(b)};
+    run(Fill{out, 0.75});
+    expect(out, M::Constant(1, n, 0.75));
+    run(Add{out, a, out});
+    expect(out, x.gate.array() + 0.75);
+    run(Maximum{a, b, out});
+    expect(out, x.gate.cwiseMax(x.up));
+    run(Scale{a, out, 1.01});
+    expect(out, x.gate * 1.01);
+    run(Divide{a, scalar(7), out});
+    expect(out, x.gate / 7);
+    run(SwiGlu{a, b, out});
+    expect(out, reference::swiglu(x));
+
+    const SwiGluGradient back{random({n}), a, b, empty({n}), empty({n})};
+    run(back);
+    const auto [dgate, dup] = reference::swiglu_backward(read(back.dout), x);
+    expect(back.dgate, dgate);
+    expect(back.dup, dup);
+  }
+}
+
+TEST_P(EveryDevice, CopyRoundsOnceToEachDtypeAndKeepsToItsView) {
+  const Tensor x = random({37});
+  for (const Dtype dtype : {Dtype::fp64, Dtype::fp32, Dtype::bf16}) {
+    const Tensor out = upload(Array::zeros({40}), dtype);
+    run(Copy{x, out.view(1, {37})});
+    M right = M::Zero(1, 40);
+    right.middleCols(1, 37) = read(x).unaryExpr([&](double v) { return round_to(dtype, v); });
+    EXPECT_EQ(read(out), right);
+  }
+}
+
+TEST_P(EveryDevice, Total) {
+  for (const Index n : {0, 5, 140'001}) {
+    const Tensor x = random({n});
+    const Tensor total = scalar(2);
+    run(Total{x, total, false});
+    run(Total{x, total, true});
+    const double right = 2 + read(x).sum() + read(x).squaredNorm();
+    EXPECT_NEAR(read(total)(0), right, 1e-13 * right);
+  }
+}
+
+TEST_P(EveryDevice, NaNIsNeverLost) {
+  Array values = random_array({1, 20}, "x");
+  values.values[17] = kNaN;
+  const Tensor x = upload(values, working);
+  const Tensor other = random({1, 20});
+  const Tensor out = empty({1, 20});
+  const Tensor stat = empty_master({1});
+  const Tensor zero = upload(Array::zeros({1}), master);
+  for (const Kernel& kernel : std::initializer_list<Kernel>{
+           Maximum{x, other, out}, Maximum{other, x, out}, SwiGlu{x, other, out}, RowMax{x, stat},
+           SoftmaxSums{x, upload({0}), zero, stat, empty_master({1})}, Copy{x, out}}) {
+    const Tensor result = outputs_of(kernel).front();
+    run(Fill{result, 0});
+    run(kernel);
+    EXPECT_TRUE(read(result).hasNaN()) << "kernel " << kernel.index();
+  }
+}
+
+TEST_P(EveryDevice, Matmul) {
+  for (const auto& [m, n, k] : std::initializer_list<std::array<Index, 3>>{
+           {1, 1, 1}, {7, 5, 3}, {0, 4, 4}, {4, 0, 4}, {3, 4, 0}, {135, 17, 9}, {5, 261, 270}}) {
+    for (int variant = 0; variant < 16; ++variant) {
+      SCOPED_TRACE(fmt::format("{} x {} x {}, variant {}", m, n, k, variant));
+      const auto bit = [&](int i) { return (variant >> i & 1) != 0; };
+      const Matmul product{random(bit(0) ? Shape{k, m} : Shape{m, k}),
+                           random(bit(1) ? Shape{n, k} : Shape{k, n}),
+                           random({m, n}, bit(2) ? master : working),
+                           bit(0),
+                           bit(1),
+                           bit(3)};
+      const M a = bit(0) ? M(read(product.a).transpose()) : read(product.a);
+      const M b = bit(1) ? M(read(product.b).transpose()) : read(product.b);
+      const M before = read(product.out) * (product.accumulate ? 1 : 0);
+      if (!product.accumulate) run(Fill{product.out, kNaN});
+      run(product);
+      expect(product.out, before + a * b, 1);
+    }
+  }
+}
+
+TEST_P(EveryDevice, EmbeddingOfARangeOfTheVocabulary) {
+  constexpr Index kFirst = 3;
+  constexpr Index kPad = 5;
+  std::vector<Index> ids(300);
+  for (Index t = 0; t < std::ssize(ids); ++t) ids[t] = t * t % 11;
+  for (const Index width : {3, 270}) {
+    const Tensor table = random({4, width});
+    const Tensor out = empty({300, width});
+    reference::Weight<P> whole{M::Zero(11, width), M::Zero(11, width)};
+    whole.value.middleRows(kFirst, 4) = read(table);
+    run(Embedding{table, upload(ids), out, kFirst});
+    expect(out, reference::embed(ids, whole));
+
+    const Tensor dout = random({300, width});
+    const Tensor dtable = random({4, width}, master);
+    whole.gradient.middleRows(kFirst, 4) = read(dtable);
+    run(EmbeddingGradient{dout, upload(ids), dtable, kFirst, kPad});
+    reference::embed_backward(read(dout), ids, kPad, whole);
+    expect(dtable, whole.gradient.middleRows(kFirst, 4));
+  }
+}
+
+TEST_P(EveryDevice, RmsNorm) {
+  for (const Shape& shape : {Shape{1, 3}, Shape{131, 37}, Shape{3, 530}}) {
+    const Tensor x = random(shape);
+    const Tensor weight = random({shape[1]});
+    const Tensor dweight = random({shape[1]}, master);
+    const Tensor inverse_rms = empty_master({shape[0]});
+    const Tensor out = empty(shape);
+    reference::Weight<P> w{read(weight), read(dweight)};
+    run(RmsNorm{x, weight, out, inverse_rms, 0.01});
+    expect(out, reference::rms_norm(read(x), w, 0.01));
+
+    const Tensor dout = random(shape);
+    run(RmsNormInputGradient{dout, x, weight, inverse_rms, out});
+    run(RmsNormWeightGradient{dout, x, inverse_rms, dweight});
+    expect(out, reference::rms_norm_backward(read(dout), read(x), w, 0.01));
+    expect(dweight, w.gradient);
+  }
+}
+
+TEST_P(EveryDevice, RopeAndItsInverse) {
+  for (const Index d : {2, 22}) {
+    Array cos = Array::zeros({5, d / 2});
+    Array sin = cos;
+    for (Index at = 0; at < 5 * d / 2; ++at) {
+      const Shape place = position_of(at, cos.shape);
+      const double angle =
+          static_cast<double>(place[0]) *
+          std::pow(100, -2 * static_cast<double>(place[1]) / static_cast<double>(d));
+      cos.values[at] = std::cos(angle);
+      sin.values[at] = std::sin(angle);
+    }
+    const reference::Rope<P> rope(5, d, 100);
+    for (const bool inverse : {false, true}) {
+      const Tensor x = random({2, 5, 3, d});
+      const Tensor out = empty(x.shape());
+      run(Rope{x, upload(cos, master), upload(sin, master), out, inverse});
+      const auto second = [&](const Tensor& t) { return t.view(15 * d, {5, 3 * d}); };
+      expect(second(out), inverse ? rope.backward(read(second(x))) : rope.forward(read(second(x))));
+    }
+  }
+}
+
+TEST_P(EveryDevice, Attention) {
+  for (const auto& [positions, heads, kv_heads, d] : std::initializer_list<std::array<Index, 4>>{
+           {1, 1, 1, 2}, {9, 6, 2, 6}, {133, 2, 1, 8}, {35, 1, 1, 140}}) {
+    const Shape queries{2, positions, heads, d};
+    const Shape keys{2, positions, kv_heads, d};
+    const Attention forward{random(queries, working, 3), random(keys), random(keys), empty(queries),
+                            empty_master({2, heads, positions})};
+    const AttentionGradient back{forward, random(queries), empty(queries), empty(keys),
+                                 empty(keys)};
+    run(forward);
+    run(back);
+    for (const Index row : {0, 1}) {
+      const auto sequence = [&, length = positions](const Tensor& x) {
+        return x.view(row * x.elements() / 2, {length, x.elements() / 2 / length});
+      };
+      const reference::Qkv<P> x{read(sequence(forward.q)), read(sequence(forward.k)),
+                                read(sequence(forward.v))};
+      reference::Attended<P> y = reference::attention(x, d);
+      expect(sequence(forward.out), y.output);
+      y.output = read(sequence(forward.out));
+      const auto [dq, dk, dv] = reference::attention_backward(read(sequence(back.dout)), x, y, d);
+      expect(sequence(back.dq), dq, 1);
+      expect(sequence(back.dk), dk, 1);
+      expect(sequence(back.dv), dv, 1);
+    }
+  }
+}
+
+TEST_P(EveryDevice, CrossEntropyOfASplitVocabulary) {
+  for (const Index width : {2, 1031}) {
+    const std::vector<Index> ids{0, kIgnoredLabel, 2 * width - 1, width};
+    const Tensor labels = upload(ids);
+    const std::array logits{random({4, width}, working, 4), random({4, width}, working, 4)};
+    const auto per_token = [&] { return empty_master({4}); };
+    const std::array max{per_token(), per_token()};
+    const std::array sum{per_token(), per_token()};
+    const std::array own{per_token(), per_token()};
+    for (const int i : {0, 1}) run(RowMax{logits[i], max[i]});
+    run(Maximum{max[0], max[1], max[0]});
+    for (const int i : {0, 1})
+      run(SoftmaxSums{logits[i], labels, max[0], sum[i], own[i], i * width});
+    run(Add{sum[0], sum[1], sum[0]});
+    run(Add{own[0], own[1], own[0]});
+    const Tensor losses = per_token();
+    run(TokenLosses{labels, sum[0], own[0], losses});
+    M whole(4, 2 * width);
+    whole << read(logits[0]), read(logits[1]);
+    expect(losses, reference::cross_entropy<P>(whole, ids));
+
+    const Tensor dlosses = random({4}, master);
+    const M right = reference::cross_entropy_backward<P>(read(dlosses).transpose(), whole, ids);
+    for (const int i : {0, 1}) {
+      const Tensor dlogits = empty({4, width});
+      run(CrossEntropyGradient{dlosses, logits[i], labels, max[0], sum[0], dlogits, i * width});
+      expect(dlogits, right.middleCols(i * width, width), 1);
+    }
+  }
+}
+
+TEST_P(EveryDevice, AdamWClipsOnlyAboveItsThreshold) {
+  for (const double norm : {0.5, 4.0}) {
+    const Tensor squares = upload({{301}, std::vector(301, 0.25)}, master);
+    const AdamW k{random({301}, master),
+                  scalar(norm * norm),
+                  random({301}, master),
+                  random({301}, master),
+                  squares,
+                  3,
+                  0.01,
+                  0.8,
+                  0.9,
+                  1e-3,
+                  0.2,
+                  1};
+    const M g = read(k.gradient) * std::min(1.0, 1 / (norm + 1e-6));
+    const M m = 0.8 * read(k.exp_avg) + 0.2 * g;
+    const M v = 0.9 * 0.25 + 0.1 * g.array().square();
+    const M w = (1 - 0.01 * 0.2) * read(k.weight).array() -
+                0.01 * m.array() / (1 - 0.512) / ((v / (1 - 0.729)).array().sqrt() + 1e-3);
+    run(k);
+    expect(k.exp_avg, m);
+    expect(k.exp_avg_sq, v);
+    expect(k.weight, w);
+  }
+}
+
+TEST_P(EveryDevice, RefusesAKernelWhoseTensorsDoNotFit) {
+  EXPECT_THROW(run(Add{random({3}), random({4}), empty({3})}), std::logic_error);
+  EXPECT_THROW(run(Matmul{random({2, 3}), random({4, 2}), empty({2, 2})}), std::logic_error);
+}
+
+INSTANTIATE_TEST_SUITE_P(Conformance, EveryDevice,
+                         testing::Combine(testing::Values(DeviceKind::cpu),
+                                          testing::Values(Dtype::fp64, Dtype::fp32, Dtype::bf16)),
+                         [](const auto& test) {
+                           return fmt::format("{}_{}", name_of(std::get<DeviceKind>(test.param)),
+                                              name_of(std::get<Dtype>(test.param)));
+                         });
+
+}  // namespace
+}  // namespace parity

@@ -1,0 +1,83 @@
+#include "tests/support.h"
+
+namespace parity {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+Scenario read(std::string_view text, const Overrides& overrides = {}) {
+  const TempFolder folder;
+  return read_scenario(folder.write("scenario.toml", text), overrides);
+}
+
+std::vector<std::string> names_of(const Scenario& scenario) {
+  std::vector<std::string> names;
+  for (const Case& one : scenario.cases) names.push_back((one.skipped ? "skip " : "") + one.name);
+  return names;
+}
+
+TEST(Scenario, ListsMultiplyAndAnImpossibleCombinationIsSkipped) {
+  const Scenario scenario = read("[[layout]]\ntp = [2, 3]\ndtype = ['fp64', 'bf16']");
+  EXPECT_THAT(names_of(scenario),
+              ElementsAre("tp2-fp64", "skip tp3-fp64", "tp2-bf16", "skip tp3-bf16"));
+  EXPECT_EQ(scenario.cases[1].skipped, "tp = 3 does not divide num_key_value_heads = 4");
+}
+
+TEST(Scenario, CommandLineLayoutsReplaceTheFilesAndKeepItsDefaults) {
+  const Scenario scenario =
+      read("[defaults]\nmicrobatches = 4\n[[layout]]\ntp = 2",
+           {{"training.betas=[0.8, 0.9]", "seed=5"}, {"fsdp=2,pp=2,schedule=[gpipe,LoopedBFS]"}});
+  EXPECT_THAT(names_of(scenario), ElementsAre("fsdp2-pp2-GPipe-microbatches4-fp32",
+                                              "fsdp2-pp2-LoopedBFS-microbatches4-fp32"));
+  EXPECT_EQ(scenario.workload.seed, 5);
+  EXPECT_EQ(scenario.workload.training.beta1, 0.8);
+}
+
+TEST(Scenario, ReadsTheSameAsWindowsSavesIt) {
+  const Scenario scenario = read("\xEF\xBB\xBFseed = 3\r\n\r\n[[layout]]\r\ntp = 2\r\n");
+  EXPECT_EQ(scenario.workload.seed, 3);
+  EXPECT_THAT(names_of(scenario), ElementsAre("tp2-fp32"));
+}
+
+TEST(Scenario, AMistakeIsReportedWithItsLineCauseAndRemedy) {
+  struct Mistake {
+    const char* text;
+    int line;
+    const char* cause;
+    const char* remedy;
+  };
+  for (const auto& [text, line, cause, remedy] : std::initializer_list<Mistake>{
+           {"[training]\n\nstpes = 3", 3, "stpes", "steps"},
+           {"[trainig]\nsteps = 3", 1, "unknown table", "training"},
+           {"[[layout]]\nfsdp = 2\ntp = 3", 3, "does not divide", "1, 2, 4"},
+           {"[[layout]]\npp = 16\nmicrobatches = 16", 2, "16 stages", "lower pp"},
+           {"[[layout]]\nfsdp = 4\nmicrobatches = 8", 3, "4 × microbatches 8 = 32", "1, 2, 4"},
+           {"[[layout]]\nschedule = 'GPip'", 2, "GPip", "GPipe"},
+           {"[[layout]]\ntp = 2\n[[layout]]\ntp = 2", 3, "already given", "remove"},
+           {"[[layout]]\ntp = []", 2, "empty", "at least one"},
+           {"[[layout]]\ntp = 0", 2, "tp = 0", ""},
+           {"[training]\nlr = nan", 2, "lr", ""},
+           {"[training]\nsteps = 'ten'", 2, "steps", ""},
+           {"[model]\nmlp_bias = true", 2, "biases in the MLP", ""},
+           {"[check]\nsteps = [11]", 2, "11", ""},
+           {"seed = 1\nseed = 2", 2, "not valid TOML", ""},
+           {"format = 2", 1, "newer", "upgrade"},
+           {"seed_dir = 'nowhere'", 1, "not a folder", "config.json"}}) {
+    SCOPED_TRACE(text);
+    const Problem problem = problem_of([source = text] { read(source); });
+    EXPECT_THAT(problem.where.source, testing::EndsWith("scenario.toml"));
+    EXPECT_EQ(problem.where.line, line);
+    EXPECT_THAT(problem.cause, HasSubstr(cause));
+    EXPECT_THAT(problem.remedy, HasSubstr(remedy));
+  }
+}
+
+TEST(Scenario, AMistakeOnTheCommandLineNamesItsArgument) {
+  EXPECT_EQ(problem_of([] { read("", {{"training.step=3"}}); }).where.source,
+            "--set training.step=3");
+  EXPECT_EQ(problem_of([] { read("", {{}, {"tp"}}); }).where.source, "--layout tp");
+}
+
+}  // namespace
+}  // namespace parity

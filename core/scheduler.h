@@ -36,7 +36,7 @@ class Scheduler {
     std::deque<std::variant<Work, SignalPtr>> items_;  // the front is running or awaited
   };
 
-  enum class Outcome { finished, deadlock };
+  enum class Outcome : std::uint8_t { finished, deadlock };
 
   explicit Scheduler(std::uint64_t seed);
   Scheduler(const Scheduler&) = delete;

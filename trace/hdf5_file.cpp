@@ -137,7 +137,7 @@ std::pair<Handle, Handle> Column::select(Index first, Index count) const {
 
 void Column::append(const void* elements, Index count) {
   if (count == 0) return;
-  const auto grown = static_cast<hsize_t>(size_ + count);
+  const hsize_t grown = size_ + count;
   file_->checked(H5Dset_extent(dataset_, &grown));
   const auto [memory, stored] = select(size_, count);
   file_->checked(H5Dwrite(dataset_, type_, memory, stored, H5P_DEFAULT, elements));

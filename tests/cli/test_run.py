@@ -81,24 +81,15 @@ def test_a_seed_folder_gives_the_same_bits_as_its_scenario(parity):
     assert drawn.json["cases"][0]["digest"] == stored.json["cases"][0]["digest"]
 
 
-def assemble(trace, step, kind, name):
-    """The recipe of docs/trace-format.md."""
-    strings = trace["strings"].asstr()[:]
-    tensor = None
-    for piece in trace["pieces"][:]:
-        if (piece["step"], strings[piece["kind"]], strings[piece["name"]]) != (step, kind, name):
-            continue
-        shape, offset, extent = (
-            piece[k][: piece["ndim"]] for k in ("global_shape", "offset", "extent")
-        )
-        tensor = np.full(shape, np.nan) if tensor is None else tensor
-        values = trace[f"values_{strings[piece['dtype']]}"]
-        box = tuple(slice(o, o + e) for o, e in zip(offset, extent, strict=True))
-        tensor[box] = values[piece["position"] : piece["position"] + extent.prod()].reshape(extent)
-    return tensor
+def documented_recipe():
+    page = (ROOT / "docs/trace-format.md").read_text()
+    names = {}
+    exec(page.split("```python")[1].split("```")[0], names)
+    return names["assemble"]
 
 
 def test_h5py_reads_a_bf16_trace(parity, tmp_path):
+    assemble = documented_recipe()
     run = parity(
         "run", "small.toml", "--json", "--keep-traces", "--layout", "fsdp=2,tp=2,dtype=bf16"
     )

@@ -96,9 +96,8 @@ template <class T>
 [[gnu::always_inline]] inline void store(T* to, Vec<T> v, Index count = kLanes<T>) {
   if constexpr (std::is_same_v<T, Bf16>) {  // as Bf16's constructor rounds
     const auto wide = reinterpret_cast<U32x8>(v);
-    const U32x8 rounded =
-        v != v ? wide | 0x400000U
-               : wide + 0x7FFFU + ((wide >> 16) & 1U);  // NOLINT(misc-redundant-expression)
+    const auto is_nan = v != v;  // NOLINT(misc-redundant-expression)
+    const U32x8 rounded = is_nan ? wide | 0x400000U : wide + 0x7FFFU + ((wide >> 16) & 1U);
     const U16x8 bits = __builtin_convertvector(rounded >> 16, U16x8);
     std::memcpy(static_cast<void*>(to), &bits, count * sizeof(T));
   } else {

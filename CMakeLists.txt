@@ -3,6 +3,7 @@ project(parity VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/Options.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/Backends.cmake)
 
 add_subdirectory(core)
 add_subdirectory(scenarios)

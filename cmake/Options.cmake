@@ -13,12 +13,18 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 find_program(CCACHE ccache)
 if(CCACHE)
   set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CCACHE})
 endif()
 
+# Options for the host's compiler, and not for nvcc.
+macro(host_options)
+  add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:${ARGV}>")
+endmacro()
+
 # Designated initialisers leave fields at their defaults on purpose.
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
+host_options(-Wall -Wextra -Wpedantic -Wshadow -Wno-missing-field-initializers)
 if(PARITY_WERROR)
-  add_compile_options(-Werror)
+  host_options(-Werror)
 endif()
 
 # One instruction set for all C++, since Eigen code built for two must not meet in one binary.
@@ -26,10 +32,10 @@ endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-mavx2;-mfma>")
 endif()
-add_compile_options(-fno-math-errno)
+host_options(-fno-math-errno)
 
 if(PARITY_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1)
+  host_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
 endif()

@@ -16,4 +16,11 @@ InputError::InputError(Problem problem)
                                      printable(problem.remedy))),
       problem_(std::move(problem)) {}
 
+std::string in_one_line(const std::exception& error) {
+  const auto* input = dynamic_cast<const InputError*>(&error);
+  if (input == nullptr) return error.what();
+  const auto& [where, cause, remedy] = input->problem();
+  return fmt::format("{}: {}; {}", to_string(where), cause, remedy);
+}
+
 }  // namespace parity

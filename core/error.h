@@ -34,4 +34,7 @@ class InputError : public std::runtime_error {
   Problem problem_;
 };
 
+// For a case's reason. An InputError's own text has its remedy on a second line.
+std::string in_one_line(const std::exception& error);
+
 }  // namespace parity

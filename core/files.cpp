@@ -3,6 +3,7 @@
 #include <array>
 #include <cerrno>
 #include <system_error>
+#include <thread>
 
 #include <fmt/core.h>
 #include <iconv.h>
@@ -74,6 +75,37 @@ void make_folder(const Path& path) {
                       "cannot create the folder: " + error.message(),
                       "choose a folder that you can write to"});
   }
+}
+
+// Opening a folder makes NFS ask its server whether that has changed.
+bool appears(const Path& path) {
+  std::error_code absent;
+  Path reached = ".";
+  for (const Path& part : path) {
+    const std::filesystem::directory_iterator opened(reached, absent);
+    reached /= part;
+  }
+  return std::filesystem::exists(path, absent);
+}
+
+bool appears_within(const Path& path, double seconds) {
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
+  while (!appears(path)) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  return true;
+}
+
+ScratchFolder::ScratchFolder(Path path) : path_(std::move(path)) {
+  make_folder(path_);
+  std::error_code unsupported;
+  std::filesystem::permissions(path_, std::filesystem::perms::owner_all, unsupported);
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
 }
 
 void write_atomically(const Path& path, const std::function<void(std::ostream&)>& write) {

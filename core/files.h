@@ -18,6 +18,25 @@ std::string read_text(const Path& path);
 
 void make_folder(const Path& path);
 
+// Whether a path exists by now. Unlike a plain look, this gets past what NFS remembers of its
+// absence.
+bool appears(const Path& path);
+bool appears_within(const Path& path, double seconds);
+
+// A folder that only this user can open. It goes with this object, with all that is in it.
+class ScratchFolder {
+ public:
+  explicit ScratchFolder(Path path);
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+  ~ScratchFolder();
+
+  const Path& path() const { return path_; }
+
+ private:
+  Path path_;
+};
+
 // The file at `path` is either the old one or the whole new one, whenever the process ends.
 void write_atomically(const Path& path, const std::function<void(std::ostream&)>& write);
 

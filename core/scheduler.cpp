@@ -85,11 +85,16 @@ void Scheduler::unwind_ranks() {
 Scheduler::Outcome Scheduler::run() {
   std::exception_ptr error;
   try {
-    while (!ready_fibers_.empty() || !ready_queues_.empty()) {
-      if (ready_fibers_.empty()) {
-        drain(*take_any(ready_queues_));
-      } else {
+    while (true) {
+      if (!ready_fibers_.empty()) {
         resume(*take_any(ready_fibers_));
+      } else if (!ready_queues_.empty()) {
+        drain(*take_any(ready_queues_));
+      } else if (!idle_work_.empty()) {
+        idle_work_.front()();
+        idle_work_.pop_front();
+      } else {
+        break;
       }
     }
   } catch (...) {

@@ -50,6 +50,9 @@ class Scheduler {
   void enqueue(Queue& queue, std::variant<Work, SignalPtr> item);
   void fire(Signal& signal);
 
+  // For work that blocks the whole thread: it runs when no rank and no queue can.
+  void when_idle(Work work) { idle_work_.push_back(std::move(work)); }
+
   // Suspends the calling rank. Never call it from a catch block or a destructor: the runtime keeps
   // one list of active exceptions for the whole thread.
   void block_until(Signal& signal);
@@ -71,6 +74,7 @@ class Scheduler {
   std::vector<std::unique_ptr<Fiber>> fibers_;
   std::vector<Queue*> ready_queues_;
   std::vector<Fiber*> ready_fibers_;
+  std::deque<Work> idle_work_;
   Fiber* current_ = nullptr;
   bool unwinding_ = false;
 };

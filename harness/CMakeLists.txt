@@ -1,8 +1,20 @@
 parity_library(harness
-  SOURCES case_runner.cpp engine.cpp fault.cpp fault_decorators.cpp judge.cpp matrix.cpp
-          memory.cpp oracle.cpp
-  USES compare parallel reference reports)
+  SOURCES backends.cpp case_runner.cpp engine.cpp fault.cpp fault_decorators.cpp judge.cpp
+          matrix.cpp memory.cpp oracle.cpp recorded_rank.cpp
+          processes/crew.cpp processes/joined_job.cpp processes/launcher.cpp processes/lifeline.cpp
+          processes/messages.cpp processes/own_processes.cpp processes/supervisor.cpp
+          processes/unsupervised.cpp processes/worker.cpp
+  USES compare parallel reference reports
+  LINKS nlohmann_json::nlohmann_json)
 
-add_executable(parity main.cpp processor_check.c)
-target_link_libraries(parity PRIVATE parity_harness CLI11::CLI11)
+set_property(SOURCE backends.cpp PROPERTY COMPILE_DEFINITIONS
+  PARITY_HAS_CUDA=${PARITY_HAS_CUDA} PARITY_HAS_NCCL=${PARITY_HAS_NCCL}
+  PARITY_HAS_MPI=${PARITY_HAS_MPI} PARITY_HAS_GLOO=${PARITY_HAS_GLOO}
+  PARITY_MPIEXEC="${MPIEXEC_EXECUTABLE}")
+
+add_library(parity_main OBJECT main.cpp processor_check.c)
+target_link_libraries(parity_main PUBLIC parity_harness PRIVATE CLI11::CLI11)
+
+add_executable(parity)
+target_link_libraries(parity PRIVATE parity_main parity_nvidia)
 set_target_properties(parity PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -10,14 +10,14 @@
 namespace parity {
 namespace {
 
-CaseResult run_and_judge(const Attempt& attempt, Oracle& oracle, ThreadPool& pool,
-                         std::vector<Path>& traces) {
+CaseResult run_and_judge(const Attempt& attempt, const Means& means, std::vector<Path>& traces) {
   CaseResult result{.checked_steps = attempt.checked_steps};
   make_folder(attempt.folder);
-  const Ending ending = run_engine(attempt, pool);
+  const Ending ending = run_engine(attempt, means.pool, means.workforce);
   traces = ending.traces;
   result.error = ending.error;
-  judge_trace(Trace(traces), attempt.layout, oracle, result);
+  if (!ending.traces_are_sound) return result;
+  judge_trace(Trace(traces), attempt.one.layout, means.oracle, result);
   if (ending.deadlock) result.judgement.fail(*ending.deadlock);
 
   // Else a mistyped site would look like a fault that was missed.
@@ -38,13 +38,12 @@ std::set<int> steps_to_explain(const Judgement& judgement) {
   return {std::max(1, subject.step - 1), subject.step};
 }
 
-CaseResult run_until_explained(Attempt& attempt, Oracle& oracle, ThreadPool& pool,
-                               std::vector<Path>& traces) {
-  CaseResult first = run_and_judge(attempt, oracle, pool, traces);
+CaseResult run_until_explained(Attempt& attempt, const Means& means, std::vector<Path>& traces) {
+  CaseResult first = run_and_judge(attempt, means, traces);
   attempt.checked_steps.merge(steps_to_explain(first.judgement));
   if (attempt.checked_steps == first.checked_steps) return first;
 
-  CaseResult second = run_and_judge(attempt, oracle, pool, traces);
+  CaseResult second = run_and_judge(attempt, means, traces);
   if (second.verdict() == Verdict::fail) return second;
   first.judgement.note(
       "a second run did not fail, so the fault comes and goes; its traces are kept");
@@ -53,19 +52,16 @@ CaseResult run_until_explained(Attempt& attempt, Oracle& oracle, ThreadPool& poo
 
 }  // namespace
 
-CaseResult run_case(Attempt attempt, Oracle& oracle, ThreadPool& pool, bool keep_traces) {
+CaseResult run_case(Attempt attempt, const Means& means, bool keep_traces) {
   const auto start = std::chrono::steady_clock::now();
   CaseResult result;
   std::vector<Path> traces;
   try {
-    result = run_until_explained(attempt, oracle, pool, traces);
-  } catch (const InputError& error) {
-    const auto& [where, cause, remedy] = error.problem();
-    result.error = fmt::format("{}: {}; {}", to_string(where), cause, remedy);
+    result = run_until_explained(attempt, means, traces);
   } catch (const std::exception& error) {
-    result.error = error.what();
+    result.error = in_one_line(error);
   }
-  result.reference_curves = oracle.band(attempt.layout.dtype).reference;
+  result.reference_curves = means.oracle.band(attempt.one.layout.dtype).reference;
 
   if (result.verdict() == Verdict::pass && !keep_traces) {
     std::error_code not_empty;

@@ -6,8 +6,15 @@
 
 namespace parity {
 
+// What the cases of a scenario share.
+struct Means {
+  Oracle& oracle;
+  ThreadPool& pool;
+  Workforce& workforce;
+};
+
 // Runs one case and judges it. Whatever goes wrong becomes its result. Its traces are kept unless
 // it passes and `keep_traces` is false.
-CaseResult run_case(Attempt attempt, Oracle& oracle, ThreadPool& pool, bool keep_traces);
+CaseResult run_case(Attempt attempt, const Means& means, bool keep_traces);
 
 }  // namespace parity

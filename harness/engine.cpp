@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
-
-#include "harness/fault_decorators.h"
-#include "kernels/cpu/cpu_device.h"
+#include "harness/processes/supervisor.h"
+#include "harness/processes/worker.h"
+#include "harness/processes/workforce.h"
+#include "harness/recorded_rank.h"
 #include "parallel/local_ranks.h"
-#include "parallel/recording.h"
-#include "parallel/trainer.h"
 
 namespace parity {
 namespace {
@@ -25,46 +23,58 @@ Finding finding_of(const Deadlock& deadlock) {
   return finding;
 }
 
-}  // namespace
-
-std::optional<Obstacle> find_missing_backend(const Layout& layout) {
-  if (layout.device != DeviceKind::cpu) {
-    return Obstacle{"device", fmt::format("this build has no {} device", name_of(layout.device)),
-                    "set device = \"cpu\""};
-  }
-  if (layout.transport != TransportKind::local) {
-    return Obstacle{"transport",
-                    fmt::format("this build has no {} transport", name_of(layout.transport)),
-                    "set transport = \"local\""};
-  }
-  return std::nullopt;
-}
-
-Ending run_engine(const Attempt& attempt, ThreadPool& pool) {
-  Ending ending{.traces = {attempt.folder / "trace.h5"}};
-  const Job job(attempt.workload, attempt.seed, attempt.layout);
-  TraceWriter trace(ending.traces.front(), to_json(attempt.layout));
+void run_in_fibers(const Attempt& attempt, ThreadPool& pool, Ending& ending) {
+  const Job job(attempt.scenario.workload, attempt.seed, attempt.one.layout);
+  ending.traces = {attempt.folder / "trace.h5"};
+  TraceWriter trace(ending.traces.front(), to_json(job.layout));
   FaultPlan faults(attempt.faults);
-  CpuDevice shared(pool);
-
-  // Calls are recorded behind the faults: as the transport gets them.
-  const auto run_rank = [&](Device& device, Communicator& transport) {
-    RecordingCommunicator recording(transport, trace);
-    FaultyCommunicator communicator(recording, device, faults);
-    FaultyDevice faulty(device, faults, transport.rank());
-    Recorder recorder(trace, device, transport.rank(), attempt.checked_steps);
-    train_rank(job, faulty, communicator, recorder);
-  };
+  std::exception_ptr failure;
   try {
-    run_local_ranks(attempt.layout.world(), shared, attempt.workload.seed, run_rank);
+    run_local_ranks(job.layout.world(), *open_device(job.layout.device, pool), job.workload.seed,
+                    RecordedRank{job, trace, faults, attempt.checked_steps});
     trace.complete();
-  } catch (const Deadlock& deadlock) {
-    ending.deadlock = finding_of(deadlock);
-  } catch (const std::exception& error) {
-    ending.error = error.what();
+  } catch (...) {
+    failure = std::current_exception();
   }
   trace.flush();
   ending.struck = faults.struck();
+  if (failure) std::rethrow_exception(failure);
+}
+
+void run_in_processes(const Attempt& attempt, Workforce& workforce, Ending& ending) {
+  for (int rank = 0; rank < attempt.one.layout.world(); ++rank) {
+    std::filesystem::remove(ending.traces.emplace_back(trace_of_rank(attempt.folder, rank)));
+  }
+  const ScratchFolder meeting(attempt.folder / (".meeting-" + random_name()));
+  std::vector<std::string> faults;
+  for (const Fault& fault : attempt.faults) faults.push_back(fault.text);
+  workforce.run(attempt.one.layout,
+                {attempt.scenario.source, attempt.one.name, attempt.checked_steps, faults,
+                 attempt.folder, meeting.path()},
+                ending.struck);
+}
+
+}  // namespace
+
+Ending run_engine(const Attempt& attempt, ThreadPool& pool, Workforce& workforce) {
+  Ending ending{.struck = std::vector<bool>(attempt.faults.size())};
+  try {
+    workforce.require_intact();
+    if (attempt.one.layout.transport == TransportKind::local) {
+      run_in_fibers(attempt, pool, ending);
+    } else {
+      run_in_processes(attempt, workforce, ending);
+    }
+  } catch (const Deadlock& deadlock) {
+    ending.deadlock = finding_of(deadlock);
+  } catch (const Breakdown& breakdown) {
+    ending.error = breakdown.what();
+    ending.traces_are_sound = false;
+  } catch (const InputError&) {
+    throw;
+  } catch (const std::exception& error) {
+    ending.error = error.what();
+  }
   return ending;
 }
 

@@ -3,19 +3,20 @@
 #include <set>
 
 #include "compare/finding.h"
-#include "core/files.h"
 #include "core/thread_pool.h"
 #include "harness/fault.h"
-#include "scenarios/layout.h"
+#include "scenarios/scenario.h"
 #include "scenarios/seed.h"
 
 namespace parity {
 
+class Workforce;
+
 // One recorded run of the engine.
 struct Attempt {
-  const Workload& workload;
+  const Scenario& scenario;
   const Seed& seed;
-  Layout layout;
+  const Case& one;
   std::set<int> checked_steps;
   std::vector<Fault> faults;
   Path folder;  // for its traces
@@ -26,12 +27,11 @@ struct Ending {
   std::vector<Path> traces;
   std::optional<Finding> deadlock;
   std::optional<std::string> error;
-  std::vector<bool> struck;  // by fault
+  bool traces_are_sound = true;  // not so after processes were killed
+  std::vector<bool> struck;      // by fault
 };
 
-// Why this build on this machine cannot run a layout.
-std::optional<Obstacle> find_missing_backend(const Layout& layout);
-
-Ending run_engine(const Attempt& attempt, ThreadPool& pool);
+// Local ranks compute on `pool`, and the others are processes of `workforce`.
+Ending run_engine(const Attempt& attempt, ThreadPool& pool, Workforce& workforce);
 
 }  // namespace parity

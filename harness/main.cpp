@@ -8,6 +8,8 @@
 #include "core/text.h"
 #include "harness/matrix.h"
 #include "harness/memory.h"
+#include "harness/processes/joined_job.h"
+#include "harness/processes/own_processes.h"
 #include "reports/json.h"
 #include "reports/terminal.h"
 #include "scenarios/seed_folder.h"
@@ -23,15 +25,29 @@ struct Arguments {
   std::string out = "parity-out";
   std::vector<std::string> faults;
   int jobs = usable_cores();
+  double timeout = 60;
   bool keep_traces = false;
   bool json = false;
 };
 
-int run(const Arguments& arguments) {
+int report_errors(const Arguments& arguments, const std::function<int()>& command) {
+  try {
+    return command();
+  } catch (const InputError& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    if (arguments.json) fmt::print("{}", to_json(error.problem()));
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "parity: error: {}\n", printable(error.what()));
+  }
+  return kBadInput;
+}
+
+int judge(const Arguments& arguments, const Recruit& recruit) {
   // Whatever happens from here on, an earlier run's verdict must not be taken for this one's.
   const Path result_file = Path(arguments.out) / "result.json";
   std::error_code absent;
   std::filesystem::remove(result_file, absent);
+  Workforce& workforce = recruit();
 
   MatrixOptions options{arguments.out, usable_cores(), arguments.jobs, arguments.keep_traces};
   options.progress = [](const std::string& line) { fmt::print(stderr, "{}\n", line); };
@@ -42,11 +58,22 @@ int run(const Arguments& arguments) {
   }
 
   make_folder(options.out);
-  const RunResult result = run_matrix(scenarios, options);
+  const RunResult result = run_matrix(scenarios, options, workforce);
   const std::string json = to_json(result);
   fmt::print("{}", arguments.json ? json : "\n" + to_text(result));
   write_atomically(result_file, [&](std::ostream& file) { file << json; });
   return exit_status(result.verdict());
+}
+
+int run(const Arguments& arguments) {
+  const auto launcher = find_launcher();
+  if (!launcher || launcher->processes == 1) {
+    OwnProcesses workforce(arguments.timeout);
+    return judge(arguments, [&]() -> Workforce& { return workforce; });
+  }
+  return take_part_in_job(*launcher, arguments.out, arguments.timeout, [&](const Recruit& recruit) {
+    return report_errors(arguments, [&] { return judge(arguments, recruit); });
+  });
 }
 
 int seed(const Arguments& arguments) {
@@ -86,6 +113,12 @@ CLI::App& add_run(CLI::App& app, Arguments& arguments) {
       ->check(CLI::Range(1, 4096).description(""))
       ->type_name("N");
   command
+      .add_option("--timeout", arguments.timeout,
+                  "How long ranks that are processes may make no progress")
+      ->capture_default_str()
+      ->check(CLI::Range(1.0, 1e6).description(""))
+      ->type_name("SECONDS");
+  command
       .add_option("--inject", arguments.faults,
                   "Plants a fault: site=GLOB,effect=skip|scale|cast[,rank=R][,step=S]")
       ->allow_extra_args(false)
@@ -105,24 +138,26 @@ void add_seed(CLI::App& app, Arguments& arguments) {
 int dispatch(int argc, char** argv) {
   Arguments arguments;
   CLI::App app("Checks that parallel training computes what one device would.", "parity");
-  app.set_version_flag("--version", fmt::format("parity {}", version()));
+  app.set_version_flag("--version", fmt::format("parity {}\ndevices: {}\ntransports: {}", version(),
+                                                built_devices(), built_transports()));
   app.require_subcommand(1);
   const CLI::App& run_command = add_run(app, arguments);
   add_seed(app, arguments);
-  try {
+  const CLI::App& rank_command = *app.add_subcommand("rank")->group("");
+  return report_errors(arguments, [&] {
     try {
       app.parse(argc, argv);
     } catch (const CLI::Success& request) {
       return app.exit(request);
     } catch (const CLI::ParseError& error) {
-      throw InputError({{"parity"}, error.what(), "see parity --help, or parity run --help"});
+      const bool unknown = app.get_subcommands().empty() && argc > 1;
+      throw InputError({{"parity"},
+                        unknown ? fmt::format("{} is not a command", argv[1]) : error.what(),
+                        "see parity --help, or parity run --help"});
     }
+    if (rank_command.parsed()) return serve_own_supervisor();
     return run_command.parsed() ? run(arguments) : seed(arguments);
-  } catch (const InputError& error) {
-    fmt::print(stderr, "{}\n", error.what());
-    if (arguments.json) fmt::print("{}", to_json(error.problem()));
-    return kBadInput;
-  }
+  });
 }
 
 // Tensors of one size come and go all the time. Handing their pages back to the system each time

@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "harness/case_runner.h"
 #include "harness/memory.h"
+#include "harness/processes/workforce.h"
 #include "reports/terminal.h"
 #include "scenarios/seed_folder.h"
 
@@ -19,9 +20,9 @@ std::vector<std::string> prefixes_of(const std::vector<Scenario>& scenarios) {
   if (scenarios.size() == 1) return {""};
   std::vector<std::string> prefixes;
   for (const Scenario& scenario : scenarios) {
-    const std::string prefix = scenario.path.stem().string() + ".";
+    const std::string prefix = Path(scenario.source.path).stem().string() + ".";
     if (std::ranges::count(prefixes, prefix) > 0) {
-      throw InputError({scenario.path.string(), "an earlier scenario has the same file name",
+      throw InputError({scenario.source.path, "an earlier scenario has the same file name",
                         "rename one of them, or run them apart"});
     }
     prefixes.push_back(prefix);
@@ -29,19 +30,21 @@ std::vector<std::string> prefixes_of(const std::vector<Scenario>& scenarios) {
   return prefixes;
 }
 
-void require_backends(const Scenario& scenario) {
+void require_backends(const Scenario& scenario, const Workforce& workforce) {
   for (const Case& one : scenario.cases) {
     if (one.skipped) continue;
-    if (const auto missing = find_missing_backend(one.layout)) {
-      throw InputError({one.where, missing->cause, missing->remedy});
+    auto obstacle = find_missing_backend(one.layout);
+    if (!obstacle && one.layout.transport != TransportKind::local) {
+      obstacle = workforce.find_obstacle(one.layout);
     }
+    if (obstacle) throw InputError({one.where, obstacle->cause, obstacle->remedy});
   }
 }
 
 class Matrix {
  public:
-  Matrix(const MatrixOptions& options, Index total)
-      : options_(options), pool_(options.threads), total_(total) {}
+  Matrix(const MatrixOptions& options, Workforce& workforce, Index total)
+      : options_(options), workforce_(workforce), pool_(options.threads), total_(total) {}
 
   std::vector<CaseResult> run(const Scenario& scenario, const std::string& prefix,
                               const MemoryPlan& memory) {
@@ -52,7 +55,7 @@ class Matrix {
       if (!one.skipped) dtypes.insert(one.layout.dtype);
     }
     options_.progress(fmt::format("{}: training the reference for {}, and measuring its round-off",
-                                  printable(scenario.path.string()),
+                                  printable(scenario.source.path),
                                   counted(workload.training.steps, "step")));
     Oracle oracle(workload, seed, dtypes, memory, pool_);
     const std::set<int> checked = scenario.checked_steps.value_or(oracle.default_checked_steps());
@@ -64,8 +67,8 @@ class Matrix {
       CaseResult& result = results[i];
       if (!one.skipped) {
         const Path folder = options_.out / "cases" / name;
-        result = run_case({workload, seed, one.layout, checked, options_.faults, folder}, oracle,
-                          pool_, options_.keep_traces);
+        result = run_case({scenario, seed, one, checked, options_.faults, folder},
+                          {oracle, pool_, workforce_}, options_.keep_traces);
       }
       result.name = name;
       result.layout_json = to_json(one.layout);
@@ -78,6 +81,7 @@ class Matrix {
 
  private:
   const MatrixOptions& options_;
+  Workforce& workforce_;
   ThreadPool pool_;
   Index total_;
   std::mutex progress_mutex_;
@@ -86,17 +90,19 @@ class Matrix {
 
 }  // namespace
 
-RunResult run_matrix(const std::vector<Scenario>& scenarios, const MatrixOptions& options) {
+RunResult run_matrix(const std::vector<Scenario>& scenarios, const MatrixOptions& options,
+                     Workforce& workforce) {
   const std::vector<std::string> prefixes = prefixes_of(scenarios);
   std::vector<MemoryPlan> plans;
   Index total = 0;
   for (const Scenario& scenario : scenarios) {
-    require_backends(scenario);
-    plans.push_back(plan_memory(scenario, options.jobs, usable_memory()));
+    require_backends(scenario, workforce);
+    plans.push_back(
+        plan_memory(scenario, options.jobs, usable_memory(), workforce.starts_processes()));
     total += std::ssize(scenario.cases);
   }
 
-  Matrix matrix(options, total);
+  Matrix matrix(options, workforce, total);
   RunResult result;
   for (std::size_t i = 0; i < scenarios.size(); ++i) {
     for (CaseResult& one : matrix.run(scenarios[i], prefixes[i], plans[i])) {

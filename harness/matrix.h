@@ -8,6 +8,8 @@
 
 namespace parity {
 
+class Workforce;
+
 struct MatrixOptions {
   Path out;
   int threads = 1;
@@ -19,6 +21,7 @@ struct MatrixOptions {
 
 // Runs and judges every case. Throws InputError, before any case has started, for a scenario that
 // this machine cannot run.
-RunResult run_matrix(const std::vector<Scenario>& scenarios, const MatrixOptions& options);
+RunResult run_matrix(const std::vector<Scenario>& scenarios, const MatrixOptions& options,
+                     Workforce& workforce);
 
 }  // namespace parity

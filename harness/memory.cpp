@@ -71,14 +71,20 @@ void require(double needed, double available, const Scenario& scenario, const Si
 
 }  // namespace
 
-MemoryPlan plan_memory(const Scenario& scenario, int jobs, double available) {
+MemoryPlan plan_memory(const Scenario& scenario, int jobs, double available,
+                       bool starts_processes) {
   const Sizes sizes(scenario.workload);
   double shared = kProgramBytes + 4 * sizes.weights;
   double each = std::max(sizes.free_run_bytes(), sizes.judge_bytes());
   bool keeps_final_weights = false;
   for (const Case& one : scenario.cases) {
     if (one.skipped) continue;
-    each = std::max(each, sizes.engine_bytes(one.layout));
+    if (one.layout.transport == TransportKind::local) {
+      each = std::max(each, sizes.engine_bytes(one.layout));
+    } else if (starts_processes) {  // each has the whole seed
+      const double processes = one.layout.world() * (kProgramBytes + 4 * sizes.weights);
+      each = std::max(each, processes + sizes.engine_bytes(one.layout));
+    }
     keeps_final_weights = keeps_final_weights || one.layout.dtype == Dtype::fp64;
   }
   if (keeps_final_weights) shared += 5 * 8 * sizes.weights;

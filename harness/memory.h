@@ -12,7 +12,8 @@ struct MemoryPlan {
 
 // Estimates what the scenario needs, and runs as many of `jobs` at once as fit in `available`
 // bytes. Where not even one does, it throws InputError before anything has been allocated.
-MemoryPlan plan_memory(const Scenario& scenario, int jobs, double available);
+MemoryPlan plan_memory(const Scenario& scenario, int jobs, double available,
+                       bool starts_processes = true);
 
 // The same for writing its seed folder.
 void require_memory_for_seed(const Scenario& scenario, double available);

@@ -1,8 +1,24 @@
 parity_library(parallel
   SOURCES executor.cpp local_ranks.cpp parameters.cpp rank.cpp recording.cpp stage.cpp sum.cpp
           trainer.cpp
-          comm/communicator.cpp comm/local.cpp
+          comm/communicator.cpp comm/deadlock.cpp comm/local.cpp comm/over_wire.cpp comm/referee.cpp
           model/llama.cpp model/mlp.cpp model/modules.cpp model/self_attention.cpp
           model/vocabulary.cpp
           schedule/action.cpp schedule/generators.cpp schedule/passes.cpp
   USES kernels scenarios trace)
+
+# Each library's flags reach only its own file, so builds with and without it share the rest.
+function(parity_transport backend source)
+  if(PARITY_HAS_${backend})
+    add_library(parity_${backend} OBJECT ${source})
+    target_link_libraries(parity_${backend} PRIVATE parity_core ${ARGN})
+    target_sources(parity_parallel PRIVATE $<TARGET_OBJECTS:parity_${backend}>)
+    foreach(library ${ARGN})
+      target_link_libraries(parity_parallel INTERFACE $<LINK_ONLY:${library}>)
+    endforeach()
+  endif()
+endfunction()
+
+parity_transport(GLOO comm/gloo_wire.cpp gloo)
+parity_transport(MPI comm/mpi_wire.cpp MPI::MPI_CXX)
+parity_transport(NCCL comm/nccl.cpp cuda_headers)

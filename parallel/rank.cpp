@@ -73,16 +73,14 @@ void Rank::all_reduce(const Site& site, const Axis& axis, const Tensor& x, Reduc
   await(start(site, {{CallKind::all_reduce, site, axis.group, x, x, reduction}}));
 }
 
-std::vector<double> Rank::read(const std::vector<Tensor>& scalars) {
-  // Shared, since a rank that is unwound leaves its downloads behind.
-  const auto values = std::make_shared<std::vector<double>>(scalars.size());
+std::shared_ptr<const std::vector<double>> Rank::read_later(const std::vector<Tensor>& scalars) {
+  auto values = std::make_shared<std::vector<double>>(scalars.size());
   for (std::size_t i = 0; i < scalars.size(); ++i) {
     device_.download(Stream::compute, scalars[i], [values, i](const HostTensor& scalar) {
       (*values)[i] = scalar.as<double>()[0];
     });
   }
-  device_.synchronize(Stream::compute);
-  return *values;
+  return values;
 }
 
 void Rank::synchronize() {

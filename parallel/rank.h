@@ -58,8 +58,8 @@ class Rank {
   // In place, and awaited.
   void all_reduce(const Site& site, const Axis& axis, const Tensor& x, Reduction reduction);
 
-  // Blocks until these fp64 scalars are known.
-  std::vector<double> read(const std::vector<Tensor>& scalars);
+  // The values of fp64 scalars, which are there after the next synchronize().
+  std::shared_ptr<const std::vector<double>> read_later(const std::vector<Tensor>& scalars);
 
   // Blocks until both streams are idle.
   void synchronize();

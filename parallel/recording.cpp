@@ -14,7 +14,10 @@ void Recorder::metric(int step, Metric metric, double value) {
   trace_.add_metric(step, rank_, metric, value);
 }
 
-void Recorder::end_step(int /*step*/) { trace_.flush(); }
+void Recorder::end_step(int /*step*/) {
+  trace_.flush();
+  after_each_step_();
+}
 
 void RecordingCommunicator::issue(std::span<const Request> requests) {
   for (const Request& request : requests) trace_.add_call(call_of(request, rank()));

@@ -12,8 +12,13 @@ namespace parity {
 // the hashes of its weights and optimizer state.
 class Recorder final : public Observer {
  public:
-  Recorder(TraceWriter& trace, Device& device, int rank, const std::set<int>& checked_steps)
-      : trace_(trace), device_(device), rank_(rank), checked_steps_(checked_steps) {}
+  Recorder(TraceWriter& trace, Device& device, int rank, const std::set<int>& checked_steps,
+           std::function<void()> after_each_step)
+      : trace_(trace),
+        device_(device),
+        rank_(rank),
+        checked_steps_(checked_steps),
+        after_each_step_(std::move(after_each_step)) {}
 
   void tensor(const Piece& piece, const Tensor& tensor) override;
   void metric(int step, Metric metric, double value) override;
@@ -24,6 +29,7 @@ class Recorder final : public Observer {
   Device& device_;
   int rank_;
   const std::set<int>& checked_steps_;
+  std::function<void()> after_each_step_;
 };
 
 // Writes each call to a trace before making it.

@@ -28,14 +28,20 @@ class Trainer {
 
   void run_step(int step) {
     rank_.begin_step(step);
-    train();
-    if (job_.workload.training.validates_after(step)) validate();
-    rank_.synchronize();
+    const Totals trained = train();
+    const Totals validated = job_.workload.training.validates_after(step) ? validate() : nullptr;
+    rank_.synchronize();  // the step's only wait for the device
+
+    report(Metric::loss, trained->at(0) / trained->at(1));
+    report(Metric::grad_norm, std::sqrt(trained->at(2)));
+    if (validated) report(Metric::val_loss, validated->at(0) / validated->at(1));
     observer_.end_step(step);
   }
 
  private:
-  void train() {
+  using Totals = std::shared_ptr<const std::vector<double>>;
+
+  Totals train() {
     show_state(kStartState);
     const Batch batch = job_.seed.batches->train(rank_.step(), rows_);
     const Tensor labels = count_labels("loss", batch.label_count());
@@ -46,13 +52,10 @@ class Trainer {
     const Tensor squared_norm = squared_gradient_norm();
     for_each_parameter([&](Parameter& p, int place) { update(p, place, squared_norm); });
     show_state(kEndState);
-
-    const std::vector<double> totals = rank_.read({total_loss("loss", loss), labels, squared_norm});
-    report(Metric::loss, totals[0] / totals[1]);
-    report(Metric::grad_norm, std::sqrt(totals[2]));
+    return rank_.read_later({total_loss("loss", loss), labels, squared_norm});
   }
 
-  void validate() {
+  Totals validate() {
     const BatchSource& batches = *job_.seed.batches;
     Sum loss(rank_, Dtype::fp64, {});
     Index labels = 0;
@@ -61,9 +64,7 @@ class Trainer {
       labels += batch.label_count();
       execute(rank_, stages_, job_.schedules.validation, {{i}, microbatches_of(batch), {}, loss});
     }
-    const std::vector<double> totals =
-        rank_.read({total_loss("val_loss", loss), count_labels("val_loss", labels)});
-    report(Metric::val_loss, totals[0] / totals[1]);
+    return rank_.read_later({total_loss("val_loss", loss), count_labels("val_loss", labels)});
   }
 
   std::vector<Microbatch> microbatches_of(const Batch& batch) {

@@ -129,6 +129,10 @@ std::string to_json(const Layout& layout) {
 }
 
 std::optional<Obstacle> find_obstacle(const Layout& layout, const Workload& workload) {
+  if (layout.transport == TransportKind::nccl && layout.device != DeviceKind::cuda) {
+    return Obstacle{"transport", "nccl moves only the memory of a GPU, and the device is cpu",
+                    "set device = \"cuda\", or choose the transport gloo or mpi"};
+  }
   if (auto obstacle = mesh_obstacle(layout, workload)) return obstacle;
   return pipeline_obstacle(layout, workload);
 }

@@ -157,7 +157,7 @@ void read_top(Settings top, Scenario& scenario) {
   }
   if (const auto folder = top.take("seed_dir")) {
     // A path typed on the command line is relative to where it was typed.
-    const Path base = folder->where.line > 0 ? scenario.path.parent_path() : Path();
+    const Path base = folder->where.line > 0 ? Path(scenario.source.path).parent_path() : Path();
     scenario.seed_dir = base / folder->text();
     scenario.model_where = folder->where;
     std::error_code ignored;
@@ -172,8 +172,12 @@ void read_top(Settings top, Scenario& scenario) {
 }  // namespace
 
 Scenario read_scenario(const Path& path, const Overrides& overrides) {
-  const ScenarioFile file = parse_scenario_file(path, overrides);
-  Scenario scenario{.path = path, .model_where = file.tables.at("model").where()};
+  return read_scenario(ScenarioSource{path, read_text(path), overrides});
+}
+
+Scenario read_scenario(const ScenarioSource& source) {
+  const ScenarioFile file = parse_scenario_file(source);
+  Scenario scenario{.source = source, .model_where = file.tables.at("model").where()};
   Workload& workload = scenario.workload;
 
   read_top(file.top, scenario);

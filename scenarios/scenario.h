@@ -11,7 +11,7 @@ namespace parity {
 
 // One workload and the layouts to run it in.
 struct Scenario {
-  Path path;
+  ScenarioSource source;
   Workload workload;
   Location model_where;  // for errors about the model's size
   std::optional<Path> seed_dir;
@@ -21,5 +21,6 @@ struct Scenario {
 
 // Checks everything that can be checked without reading tensor data. Throws InputError.
 Scenario read_scenario(const Path& path, const Overrides& overrides = {});
+Scenario read_scenario(const ScenarioSource& source);
 
 }  // namespace parity

@@ -59,9 +59,9 @@ Settings to_settings(const std::string& name, const toml::table& table, const Pa
                           : fmt::format("the tables are {}", fmt::join(known, ", "))});
 }
 
-toml::table parse_toml(const Path& path) {
+toml::table parse_toml(const std::string& text, const Path& path) {
   try {
-    return toml::parse(read_text(path));
+    return toml::parse(text);
   } catch (const toml::parse_error& error) {
     throw InputError({{path.string(), static_cast<int>(error.source().begin.line)},
                       fmt::format("this is not valid TOML: {}", error.description()),
@@ -151,10 +151,12 @@ Settings parse_key_list(const std::string& text, Settings keys, std::string_view
   return keys;
 }
 
-ScenarioFile parse_scenario_file(const Path& path, const Overrides& overrides) {
+ScenarioFile parse_scenario_file(const ScenarioSource& source) {
+  const Path path = source.path;
+  const Overrides& overrides = source.overrides;
   ScenarioFile file{.top = {"", path.string()}};
   for (const std::string& name : table_names()) file.tables[name] = {name, path.string()};
-  const toml::table document = parse_toml(path);
+  const toml::table document = parse_toml(source.text, path);
   for (const auto& [key, node] : document) add_entry(std::string(key.str()), node, path, file);
 
   if (!overrides.layouts.empty()) file.layouts.clear();

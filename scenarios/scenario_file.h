@@ -15,6 +15,13 @@ struct Overrides {
   std::vector<std::string> layouts;  // "fsdp=2,tp=2"; these replace the file's layouts
 };
 
+// All that is needed to read a scenario again, in another process.
+struct ScenarioSource {
+  std::string path;
+  std::string text;
+  Overrides overrides;
+};
+
 // A scenario's TOML with the overrides applied, before any value has been given a meaning.
 struct ScenarioFile {
   Settings top;
@@ -22,7 +29,7 @@ struct ScenarioFile {
   std::vector<Settings> layouts;
 };
 
-ScenarioFile parse_scenario_file(const Path& path, const Overrides& overrides);
+ScenarioFile parse_scenario_file(const ScenarioSource& source);
 
 // Adds the keys of an argument such as "fsdp=2,dtype=[fp32,bf16]" to `keys`.
 Settings parse_key_list(const std::string& text, Settings keys, std::string_view example);

@@ -2,6 +2,10 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
+if(PARITY_HAS_CUDA)
+  add_subdirectory(stand_ins)
+endif()
+
 # Tests take longer to optimise than to run.
 add_compile_options(-O0)
 
@@ -9,23 +13,34 @@ add_library(test_support STATIC support.cpp)
 target_link_libraries(test_support PUBLIC parity_harness GTest::gmock GTest::gtest_main rapidcheck)
 target_compile_definitions(test_support PRIVATE PARITY_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 
-# parity_test(<name> SOURCES ... LINKS ...)
+# parity_test(<name> [FILTER <pattern>] [PREFIX <text>] SOURCES ... LINKS ...)
 function(parity_test name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;LINKS" ${ARGN})
+  cmake_parse_arguments(ARG "" "FILTER;PREFIX" "SOURCES;LINKS" ${ARGN})
   add_executable(${name} ${ARG_SOURCES})
   target_link_libraries(${name} PRIVATE test_support ${ARG_LINKS})
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "${ARG_FILTER}"
+                       TEST_PREFIX "${ARG_PREFIX}" PROPERTIES TIMEOUT 600)
 endfunction()
 
-parity_test(unit_tests SOURCES
+parity_test(unit_tests LINKS parity_nvidia SOURCES
   compare/assembly_test.cpp compare/rules_test.cpp
   core/concurrency_test.cpp core/data_test.cpp
   harness/faults_test.cpp harness/layouts_test.cpp harness/tampering_test.cpp
-  parallel/schedule_test.cpp
+  parallel/referee_test.cpp parallel/schedule_test.cpp
   reference/pytorch_test.cpp
   scenarios/scenario_test.cpp scenarios/seed_test.cpp
   trace/trace_test.cpp)
 
 # These stand apart, or their unoptimised copies of Eigen's templates would replace the reference's.
-parity_test(derivative_tests SOURCES reference/derivatives_test.cpp LINKS Eigen3::Eigen)
-parity_test(conformance_tests SOURCES kernels/conformance_test.cpp LINKS Eigen3::Eigen)
+parity_test(derivative_tests SOURCES reference/derivatives_test.cpp
+            LINKS parity_nvidia Eigen3::Eigen)
+
+add_library(conformance OBJECT kernels/conformance_test.cpp parallel/conformance_test.cpp)
+target_link_libraries(conformance PRIVATE test_support Eigen3::Eigen)
+parity_test(conformance_tests LINKS conformance parity_nvidia)
+
+if(PARITY_HAS_CUDA)
+  parity_test(stand_in_tests PREFIX StandIn. FILTER "*cuda*:Cuda*"
+              SOURCES stand_ins/engine_test.cpp stand_ins/rules_test.cpp
+              LINKS conformance stand_ins)
+endif()

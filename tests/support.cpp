@@ -10,6 +10,7 @@
 #include "core/random.h"
 #include "core/text.h"
 #include "harness/matrix.h"
+#include "harness/processes/own_processes.h"
 #include "reports/terminal.h"
 
 namespace parity {
@@ -66,7 +67,8 @@ RunResult run_scenario(const Scenario& scenario, const std::vector<std::string>&
   const TempFolder out;
   MatrixOptions options{out.path(), threads, threads};
   for (const std::string& fault : faults) options.faults.push_back(parse_fault(fault));
-  return run_matrix({scenario}, options);
+  OwnProcesses workforce(60);
+  return run_matrix({scenario}, options, workforce);
 }
 
 CaseResult run_small(const std::string& layout, const std::vector<std::string>& faults,

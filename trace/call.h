@@ -63,6 +63,8 @@ struct Call {
   Shape shape;  // of what this rank puts in, or for a receive expects
 };
 
+inline int party_count(const Call& call) { return is_transfer(call.kind) ? 2 : call.group->size(); }
+
 // "rank 0 sends fp32 [2, 64, 64] to rank 2 at pipeline/send_forward (...)".
 std::string describe(const Call& call);
 

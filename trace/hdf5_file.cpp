@@ -47,6 +47,13 @@ void read_attribute(const File& file, const char* name, hid_t type, void* value)
   file.checked(H5Aread(attribute, type, value));
 }
 
+// Cluster file systems often have no locks, and a process that is being started would inherit one.
+Handle without_locks() {
+  Handle access(H5Pcreate(H5P_FILE_ACCESS));
+  H5Pset_file_locking(access, /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
+  return access;
+}
+
 }  // namespace
 
 File::File(Path path, bool writing) : path_(std::move(path)), writing_(writing) {
@@ -56,7 +63,7 @@ File::File(Path path, bool writing) : path_(std::move(path)), writing_(writing) 
 File File::create(const Path& path) {
   File file(path, /*writing=*/true);
   file.file_ =
-      Handle(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, timeless(H5P_FILE_CREATE), H5P_DEFAULT));
+      Handle(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, timeless(H5P_FILE_CREATE), without_locks()));
   if (file.file_ < 0) file.fail("the file cannot be created");
   return file;
 }
@@ -64,7 +71,7 @@ File File::create(const Path& path) {
 File File::open(const Path& path) {
   open_for_reading(path);
   File file(path, /*writing=*/false);
-  file.file_ = Handle(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT));
+  file.file_ = Handle(H5Fopen(path.c_str(), H5F_ACC_RDONLY, without_locks()));
   if (file.file_ < 0) file.fail("it is cut off, or not an HDF5 file");
   return file;
 }

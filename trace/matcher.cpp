@@ -68,7 +68,7 @@ CallMatcher::Match CallMatcher::add(const Call& call) {
     match.mismatch = compare_calls(meeting.first, call);
   }
   meeting.present.push_back(call.rank);
-  match.complete = std::ssize(meeting.present) == (is_transfer(call.kind) ? 2 : call.group->size());
+  match.complete = std::ssize(meeting.present) == party_count(call);
   if (match.complete) open_.erase(entry);
   return match;
 }

@@ -30,6 +30,19 @@ void validate(const Request& request, int rank) {
   }
 }
 
+Tensor reduce_in_order(Device& device, const Request& request, std::span<const Tensor> terms) {
+  Tensor so_far = terms.front();
+  const Tensor result = device.allocate(so_far.dtype(), so_far.shape());
+  for (const Tensor& term : terms.subspan(1)) {
+    const Kernel step = request.reduction == Reduction::sum
+                            ? Kernel(kernel::Add{so_far, term, result})
+                            : Kernel(kernel::Maximum{so_far, term, result});
+    device.launch(Stream::communication, request.site, step);
+    so_far = result;
+  }
+  return so_far;
+}
+
 Call call_of(const Request& request, int rank) {
   const Tensor& data = request.kind == CallKind::receive ? request.output : request.input;
   return {request.site.step, rank,         to_string(request.site), request.kind, request.reduction,

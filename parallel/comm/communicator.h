@@ -46,6 +46,12 @@ class Communicator {
   virtual void issue(std::span<const Request> requests) = 0;
 };
 
+using RankBody = std::function<void(Device&, Communicator&)>;
+
+// For transports: the request's reduction of the terms, on the communication stream. It goes from
+// first to last and rounds after each step, as NCCL's does.
+Tensor reduce_in_order(Device& device, const Request& request, std::span<const Tensor> terms);
+
 // Passes every call on. Decorators override issue().
 class CommunicatorDecorator : public Communicator {
  public:

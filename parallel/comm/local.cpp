@@ -18,7 +18,7 @@ LocalNetwork::MeetingPtr LocalNetwork::book(int rank, const Request& request) {
   MeetingPtr meeting = open_[match.meeting];
   if (!meeting) {
     meeting = open_[match.meeting] = std::make_shared<Meeting>();
-    meeting->absent = is_transfer(request.kind) ? 2 : request.group->size();
+    meeting->absent = party_count(call);
   }
   meeting->parties[rank] = {std::move(call), request};
   if (match.complete) open_.erase(match.meeting);
@@ -48,25 +48,17 @@ void LocalNetwork::arrive(int rank, Meeting& meeting) {
 // The parties' inputs, gathered or reduced, as one flat tensor.
 Tensor LocalNetwork::combine(const Meeting& meeting) {
   const Request& first = meeting.parties.begin()->second.request;
-  const Index size = first.input.elements();
-  const bool gathers = first.kind == CallKind::all_gather;
-  const Tensor result =
-      device_.allocate(first.input.dtype(), {gathers ? first.output.elements() : size});
+  std::vector<Tensor> inputs;
+  for (const auto& [rank, party] : meeting.parties) inputs.push_back(flat(party.request.input));
+  if (first.kind != CallKind::all_gather) return reduce_in_order(device_, first, inputs);
 
-  Tensor so_far;
-  Index index = 0;
-  for (const auto& [rank, party] : meeting.parties) {
-    const Tensor input = flat(party.request.input);
-    if (gathers) {
-      device_.launch(kStream, first.site, kernel::Copy{input, result.view(index++ * size, {size})});
-    } else if (so_far && first.reduction == Reduction::sum) {
-      device_.launch(kStream, first.site, kernel::Add{so_far, input, result});
-    } else if (so_far) {
-      device_.launch(kStream, first.site, kernel::Maximum{so_far, input, result});
-    }
-    so_far = so_far || gathers ? result : input;
+  Tensor all = device_.allocate(first.input.dtype(), {first.output.elements()});
+  Index next = 0;
+  for (const Tensor& input : inputs) {
+    device_.launch(kStream, first.site, kernel::Copy{input, all.view(next, input.shape())});
+    next += input.elements();
   }
-  return so_far;
+  return all;
 }
 
 void LocalNetwork::move_data(const Meeting& meeting) {

@@ -5,20 +5,14 @@
 
 #include "kernels/queued_device.h"
 #include "parallel/comm/communicator.h"
+#include "parallel/comm/deadlock.h"
 #include "trace/matcher.h"
 
 namespace parity {
 
-// A call that a rank's stream has reached, and the ranks whose streams have not.
-struct StuckCall {
-  Call call;
-  std::vector<int> awaited;
-};
-
 // Joins the ranks of one process, which share a device. Calls are checked against each other when
 // they are issued, and a mismatch throws ProtocolViolation. Data moves by the device's own kernels
-// once every party's stream has reached the call; sums go in rank order and round after each
-// addition, as NCCL's do.
+// once every party's stream has reached the call, and sums go in rank order.
 class LocalNetwork {
  public:
   LocalNetwork(Scheduler& scheduler, Device& shared) : scheduler_(scheduler), device_(shared) {}

@@ -4,7 +4,7 @@
 
 #include <fmt/core.h>
 
-#include "kernels/cpu/cpu_device.h"
+#include "harness/backends.h"
 #include "reference/operations.h"
 #include "scenarios/layout.h"
 #include "tests/support.h"
@@ -20,7 +20,11 @@ constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 class EveryDevice : public testing::TestWithParam<std::tuple<DeviceKind, Dtype>> {
  protected:
-  void SetUp() override { device = std::make_unique<CpuDevice>(pool); }
+  void SetUp() override {
+    const DeviceKind kind = std::get<DeviceKind>(GetParam());
+    if (const auto missing = find_missing_backend({.device = kind})) GTEST_SKIP() << missing->cause;
+    device = open_device(kind, pool);
+  }
 
   Tensor empty(const Shape& shape) { return device->allocate(working, shape); }
   Tensor empty_master(const Shape& shape) { return device->allocate(master, shape); }
@@ -165,7 +169,7 @@ TEST_P(EveryDevice, EmbeddingOfARangeOfTheVocabulary) {
   constexpr Index kPad = 5;
   std::vector<Index> ids(300);
   for (Index t = 0; t < std::ssize(ids); ++t) ids[t] = t * t % 11;
-  for (const Index width : {3, 270}) {
+  for (const Index width : {3, 530}) {
     const Tensor table = random({4, width});
     const Tensor out = empty({300, width});
     reference::Weight<P> whole{M::Zero(11, width), M::Zero(11, width)};
@@ -183,7 +187,7 @@ TEST_P(EveryDevice, EmbeddingOfARangeOfTheVocabulary) {
 }
 
 TEST_P(EveryDevice, RmsNorm) {
-  for (const Shape& shape : {Shape{1, 3}, Shape{131, 37}, Shape{3, 530}}) {
+  for (const Shape& shape : {Shape{1, 3}, Shape{131, 37}, Shape{3, 530}, Shape{2, 2100}}) {
     const Tensor x = random(shape);
     const Tensor weight = random({shape[1]});
     const Tensor dweight = random({shape[1]}, master);
@@ -310,13 +314,49 @@ TEST_P(EveryDevice, AdamWClipsOnlyAboveItsThreshold) {
   }
 }
 
+TEST_P(EveryDevice, AnEventCarriesAResultFromOneStreamToTheOther) {
+  const Site site{"test", "kernel"};
+  const Tensor x = random({1000});
+  const M before = read(x);
+  for (int round = 0; round < 4; ++round) {
+    const Tensor doubled = empty({1000});
+    run(Add{x, x, doubled});
+    device->wait(Stream::communication, site, device->record(Stream::compute));
+    device->launch(Stream::communication, site, Add{doubled, doubled, x});
+    device->wait(Stream::compute, site, device->record(Stream::communication));
+  }
+  EXPECT_EQ(read(x), 256 * before);
+}
+
+// Each tensor is dropped while work on it is still queued, and the next is of the same size.
+TEST_P(EveryDevice, MemoryIsNotReusedWhileAStreamStillNeedsIt) {
+  const Site site{"test", "kernel"};
+  constexpr Index kRounds = 24;
+  const Tensor copies = upload(Array::zeros({kRounds, 200}), working);
+  device->synchronize(Stream::compute);
+  for (Index round = 0; round < kRounds; ++round) {
+    const auto stream = [&](int bit) { return static_cast<Stream>(round >> bit & 1); };
+    const Tensor x = empty({2, 100});
+    const std::vector values(100, static_cast<double>(round));
+    for (const int half : {0, 1}) {
+      const Tensor part = x.view(half * 100, {100});
+      device->upload(stream(half), narrow({{100}, values}, working), part);
+      if (stream(2) != stream(half)) device->wait(stream(2), site, device->record(stream(half)));
+    }
+    device->launch(stream(2), site, Copy{x, copies.view(round * 200, {200})});
+  }
+  device->synchronize(Stream::communication);
+  const M right = Eigen::VectorXd::LinSpaced(kRounds, 0, kRounds - 1).replicate(1, 200);
+  EXPECT_EQ(read(copies), right);
+}
+
 TEST_P(EveryDevice, RefusesAKernelWhoseTensorsDoNotFit) {
   EXPECT_THROW(run(Add{random({3}), random({4}), empty({3})}), std::logic_error);
   EXPECT_THROW(run(Matmul{random({2, 3}), random({4, 2}), empty({2, 2})}), std::logic_error);
 }
 
 INSTANTIATE_TEST_SUITE_P(Conformance, EveryDevice,
-                         testing::Combine(testing::Values(DeviceKind::cpu),
+                         testing::Combine(testing::Values(DeviceKind::cpu, DeviceKind::cuda),
                                           testing::Values(Dtype::fp64, Dtype::fp32, Dtype::bf16)),
                          [](const auto& test) {
                            return fmt::format("{}_{}", name_of(std::get<DeviceKind>(test.param)),

@@ -1,0 +1,147 @@
+#include "harness/processes/supervisor.h"
+
+#include <fmt/format.h>
+
+#include "harness/processes/stopwatch.h"
+#include "parallel/comm/referee.h"
+
+namespace parity {
+namespace {
+
+using namespace message;
+
+// When a rank dies its peers report errors, and those may arrive before the news of its death.
+constexpr double kGraceSeconds = 1;
+
+class Supervisor {
+ public:
+  Supervisor(Crew& crew, std::vector<bool>& struck)
+      : crew_(crew),
+        struck_(struck),
+        ranks_(crew.members().size()),
+        referee_(static_cast<int>(ranks_.size())) {}
+
+  void run(const Assignment& assignment) {
+    crew_.tell_all(assignment);
+    bool halted = false;
+    for (double last_sign = 0; error_ || !std::ranges::all_of(ranks_, &Rank::reported);) {
+      listen();
+      require_health();
+      if (!halted && is_stuck()) {
+        halted = true;
+        crew_.tell_all(Order::halt);
+      } else if (now_ - last_sign > 4 * kTick.count()) {
+        last_sign = now_;
+        crew_.tell_all(Order::stay);
+      }
+    }
+    crew_.tell_all(Order::disconnect);
+    if (const auto& mismatch = referee_.mismatch()) throw ProtocolViolation(*mismatch);
+    if (halted) throw Deadlock(referee_.stuck_calls());
+  }
+
+ private:
+  struct Rank {
+    Status status;
+    Index clearances = 0;
+    double last_heard = 0;
+    bool reported = false;
+
+    bool is_starved() const { return !reported && status.starved_after == clearances; }
+  };
+  struct Error {
+    std::string text;
+    double time;
+  };
+
+  void listen() {
+    crew_.wait_for_news();
+    now_ = watch_.seconds();
+    for (auto& [rank, member] : crew_.members()) {
+      for (const Any& message : member.link.receive()) {
+        ranks_[rank].last_heard = now_;
+        std::visit([&, from = rank](const auto& one) { hear(from, one); }, message);
+      }
+    }
+  }
+
+  void hear(int rank, const Announcement& announcement) {
+    for (auto& [party, places] : referee_.announce(rank, announcement.calls)) {
+      ++ranks_[party].clearances;
+      crew_.members().at(party).link.send(Clearance{std::move(places)});
+    }
+  }
+
+  void hear(int rank, const Status& status) {
+    if (status.progress != ranks_[rank].status.progress) last_progress_ = now_;
+    ranks_[rank].status = status;
+  }
+
+  void hear(int rank, const Report& report) {
+    ranks_[rank].reported = true;
+    last_progress_ = now_;
+    for (std::size_t i = 0; i < report.struck.size(); ++i) {
+      if (report.struck[i]) struck_.at(i) = true;
+    }
+    if (report.error.empty() || error_) return;
+    error_ = {fmt::format("{} failed: {}", crew_.describe(rank), report.error), now_};
+  }
+
+  static void hear(int /*rank*/, const auto& /*not_from_a_worker*/) {}
+
+  // Exact: each rank has finished, or has used every clearance that it was sent and needs another.
+  bool is_stuck() const {
+    return !error_ && std::ranges::any_of(ranks_, &Rank::is_starved) &&
+           std::ranges::all_of(ranks_, [](const Rank& r) { return r.reported || r.is_starved(); });
+  }
+
+  void require_health() const {
+    for (const auto& [rank, member] : crew_.members()) {
+      if (!member.link.is_open()) throw Breakdown(crew_.describe(rank) + " died", rank);
+    }
+    if (error_ && now_ - error_->time > kGraceSeconds) throw Breakdown(error_->text);
+
+    const double timeout = crew_.timeout();
+    const auto is_silent = [&](double seconds) {
+      return [=, this](const Rank& r) { return now_ - r.last_heard > seconds; };
+    };
+    if (now_ - last_progress_ <= timeout && std::ranges::none_of(ranks_, is_silent(timeout)))
+      return;
+    blame("gave no sign of life", is_silent(timeout / 2));
+    blame("made no progress", [](const Rank& r) { return !r.reported && !r.status.waiting; });
+    blame("waited in the transport", [](const Rank& r) { return !r.reported && !r.is_starved(); });
+  }
+
+  void blame(std::string_view what, const std::function<bool(const Rank&)>& is_to_blame) const {
+    constexpr std::size_t kMostNamed = 8;
+    std::vector<std::string> named;
+    for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
+      if (is_to_blame(ranks_[rank])) named.push_back(crew_.describe(rank));
+    }
+    if (named.empty()) return;
+    if (named.size() > kMostNamed) {
+      named[kMostNamed] = fmt::format("and {} more", named.size() - kMostNamed);
+      named.resize(kMostNamed + 1);
+    }
+    throw Breakdown(
+        fmt::format("{} stalled: {} for {:g} s; raise --timeout if the run is only slow",
+                    fmt::join(named, ", "), what, crew_.timeout()));
+  }
+
+  Crew& crew_;
+  std::vector<bool>& struck_;
+  std::vector<Rank> ranks_;
+  Referee referee_;
+  Stopwatch watch_;
+  double now_ = 0;
+  double last_progress_ = 0;
+  std::optional<Error> error_;  // the first
+};
+
+}  // namespace
+
+void supervise(Crew& crew, const Assignment& assignment, std::vector<bool>& struck) {
+  Supervisor(crew, struck).run(assignment);
+}
+
+}  // namespace parity

@@ -1,0 +1,113 @@
+#include "harness/processes/worker.h"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "harness/processes/lifeline.h"
+#include "harness/processes/stopwatch.h"
+#include "harness/recorded_rank.h"
+#include "reports/json.h"
+#include "scenarios/scenario.h"
+#include "scenarios/seed_folder.h"
+
+namespace parity {
+namespace {
+
+using namespace message;
+
+void run_rank(const Assignment& assignment, int rank, Backends& backends, Lifeline& lifeline,
+              FaultPlan& faults) {
+  const Scenario scenario = read_scenario(assignment.scenario);
+  const auto one = std::ranges::find(scenario.cases, assignment.case_name, &Case::name);
+  if (one == scenario.cases.end()) throw std::logic_error("the scenario lacks the case");
+  backends.move_to(assignment.meeting_folder);
+  backends.prepare(one->layout, lifeline);
+  if (rank >= one->layout.world()) return;
+  if (!appears(assignment.meeting_folder)) {
+    throw InputError({assignment.trace_folder,
+                      "this process does not see the folder that rank 0 made",
+                      "put --out on a file system that all the machines share"});
+  }
+
+  const Seed seed = make_seed(scenario.workload, scenario.seed_dir);
+  const Job job(scenario.workload, seed, one->layout);
+  TraceWriter trace(trace_of_rank(assignment.trace_folder, rank), to_json(job.layout));
+  const RecordedRank body{job, trace, faults, assignment.checked_steps,
+                          [&] { lifeline.note_progress(); }};
+  try {
+    backends.run_rank(job.layout, scenario.workload.seed, lifeline, body);
+    trace.complete();
+  } catch (const Halted&) {
+    trace.flush();
+  }
+}
+
+int serve(Lifeline& lifeline, const Place& place) {
+  Backends backends(place);
+  while (true) {
+    const auto task = lifeline.next_task();
+    if (const auto* dismissal = std::get_if<Dismissal>(&task)) return dismissal->exit_status;
+    const auto& assignment = std::get<Assignment>(task);
+    std::vector<Fault> planted;
+    for (const std::string& text : assignment.faults) planted.push_back(parse_fault(text));
+    FaultPlan faults(planted);
+
+    Report report;
+    try {
+      run_rank(assignment, place.rank, backends, lifeline, faults);
+    } catch (const std::exception& error) {
+      report.error = in_one_line(error);
+    }
+    report.struck = faults.struck();
+    lifeline.report(report);
+    backends.disconnect();
+  }
+}
+
+// Empty if that is not our supervisor, as with the invitation of a job that was killed.
+std::optional<int> try_to_serve(int rank, const Invitation& invitation) {
+  auto socket = Socket::connect(invitation.host, invitation.port);
+  if (!socket) return std::nullopt;
+  Link link(*std::move(socket));
+  link.send(Hello{invitation.token, rank, getpid(), host_name(), std::string(version())});
+  while (link.is_open()) {  // the supervisor decides how long to wait for the others
+    Socket::wait_for_any(std::array{&link.socket()}, kTick);
+    std::vector<Any> messages = link.receive();
+    if (messages.empty()) continue;
+    if (const auto* dismissal = std::get_if<Dismissal>(&messages[0])) return dismissal->exit_status;
+    if (!std::holds_alternative<Welcome>(messages[0])) break;
+    const Welcome welcome = std::get<Welcome>(messages[0]);
+    Lifeline lifeline(std::move(link), welcome, std::move(messages));
+    return serve(lifeline, welcome.place);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+int serve_as_rank(int rank, const std::function<std::optional<Invitation>()>& find,
+                  double timeout) {
+  const auto deadline = std::chrono::steady_clock::now() + Seconds(timeout);
+  std::optional<Invitation> invitation;
+  do {
+    invitation = find();
+    const auto status = invitation ? try_to_serve(rank, *invitation) : std::nullopt;
+    if (status) return *status;
+    std::this_thread::sleep_for(kTick);
+  } while (std::chrono::steady_clock::now() < deadline);
+
+  const std::string where = fmt::format("rank {}", rank);
+  if (!invitation) {
+    throw InputError({where, fmt::format("rank 0 left no address within {:g} s", timeout),
+                      "start all the processes together, with one --out on a shared file system"});
+  }
+  throw InputError(
+      {where, fmt::format("rank 0 does not answer at {}:{}", invitation->host, invitation->port),
+       "on rank 0, set PARITY_HOST to a name or address that the others can reach"});
+}
+
+Path trace_of_rank(const Path& folder, int rank) { return folder / fmt::format("rank{}.h5", rank); }
+
+}  // namespace parity

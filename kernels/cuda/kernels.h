@@ -1,0 +1,59 @@
+#pragma once
+
+#include "kernels/cuda/runtime.h"
+#include "kernels/device.h"
+
+struct cublasContext;
+
+// The GPU's kernels. How each splits its work depends on sizes alone, and none uses atomics, so a
+// run repeats bit for bit.
+namespace parity::cuda {
+
+// Where a kernel is queued.
+struct Queue {
+  Device& device;  // for scratch memory
+  const Site& site;
+  Stream stream;
+  cudaStream_t native;
+  cublasContext* blas;
+
+  template <class T>
+  T* data(const Tensor& tensor) const {
+    return tensor.data<T>(stream);
+  }
+};
+
+// elementwise.cu
+void run(const kernel::Fill& k, const Queue& queue);
+void run(const kernel::Copy& k, const Queue& queue);
+void run(const kernel::Add& k, const Queue& queue);
+void run(const kernel::Maximum& k, const Queue& queue);
+void run(const kernel::Scale& k, const Queue& queue);
+void run(const kernel::Divide& k, const Queue& queue);
+void run(const kernel::Total& k, const Queue& queue);
+void run(const kernel::SwiGlu& k, const Queue& queue);
+void run(const kernel::SwiGluGradient& k, const Queue& queue);
+void run(const kernel::AdamW& k, const Queue& queue);
+
+// rowwise.cu
+void run(const kernel::Embedding& k, const Queue& queue);
+void run(const kernel::EmbeddingGradient& k, const Queue& queue);
+void run(const kernel::RmsNorm& k, const Queue& queue);
+void run(const kernel::RmsNormInputGradient& k, const Queue& queue);
+void run(const kernel::RmsNormWeightGradient& k, const Queue& queue);
+void run(const kernel::Rope& k, const Queue& queue);
+
+// cross_entropy.cu
+void run(const kernel::RowMax& k, const Queue& queue);
+void run(const kernel::SoftmaxSums& k, const Queue& queue);
+void run(const kernel::TokenLosses& k, const Queue& queue);
+void run(const kernel::CrossEntropyGradient& k, const Queue& queue);
+
+// blas.cpp
+void run(const kernel::Matmul& k, const Queue& queue);
+
+// attention.cu
+void run(const kernel::Attention& k, const Queue& queue);
+void run(const kernel::AttentionGradient& k, const Queue& queue);
+
+}  // namespace parity::cuda

@@ -1,0 +1,180 @@
+#include "parallel/comm/nccl.h"
+
+#include <algorithm>
+#include <map>
+#include <thread>
+
+#include <fmt/core.h>
+#include <nccl.h>
+
+#include "kernels/cuda/runtime.h"
+
+namespace parity {
+namespace {
+
+constexpr Stream kStream = Stream::communication;
+
+void check(ncclResult_t status, std::string_view action) {
+  if (status == ncclSuccess || status == ncclInProgress) return;
+  throw std::runtime_error(fmt::format("NCCL failed in {}: {}. {}", action,
+                                       ncclGetErrorString(status), ncclGetLastError(nullptr)));
+}
+
+ncclDataType_t type_of(const Tensor& tensor) {
+  constexpr std::array kTypes{ncclFloat64, ncclFloat32, ncclBfloat16, ncclFloat16, ncclInt64};
+  return kTypes.at(static_cast<int>(tensor.dtype()));
+}
+
+// Only a communicator that never blocks can be aborted safely.
+ncclConfig_t non_blocking() {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  return config;
+}
+
+// NCCL may write the handle after the call that makes it has returned, so this never moves.
+struct Comm {
+  Comm() = default;
+  Comm(const Comm&) = delete;
+  Comm& operator=(const Comm&) = delete;
+  ~Comm() {
+    if (handle != nullptr) cuda::warn_unless_success(ncclCommAbort(handle), "closing NCCL");
+  }
+
+  // Throws for an error in any of its work.
+  bool is_ready() const {
+    if (handle == nullptr) return false;
+    ncclResult_t state = ncclSuccess;
+    check(ncclCommGetAsyncError(handle, &state), "asking for its state");
+    check(state, "its work in the background");
+    return state == ncclSuccess;
+  }
+
+  ncclComm_t handle = nullptr;
+};
+
+ncclResult_t enqueue(const Request& request, ncclComm_t comm, cudaStream_t stream) {
+  const Tensor& in = request.input;
+  const Tensor& out = request.output;
+  const std::byte* from = in ? in.data(kStream) : nullptr;
+  std::byte* to = out ? out.data(kStream) : nullptr;
+  const ncclRedOp_t op = request.reduction == Reduction::max ? ncclMax : ncclSum;
+  const int peer = request.group->index_of(request.peer);
+  switch (request.kind) {
+    case CallKind::all_reduce:
+      return ncclAllReduce(from, to, in.elements(), type_of(in), op, comm, stream);
+    case CallKind::all_gather:
+      return ncclAllGather(from, to, in.elements(), type_of(in), comm, stream);
+    case CallKind::reduce_scatter:
+      return ncclReduceScatter(from, to, out.elements(), type_of(in), op, comm, stream);
+    case CallKind::send:
+      return ncclSend(from, in.elements(), type_of(in), peer, comm, stream);
+    case CallKind::receive:
+      return ncclRecv(to, out.elements(), type_of(out), peer, comm, stream);
+  }
+  return ncclInvalidArgument;
+}
+
+// It is also the rank's device, because any wait for a stream may be a wait for a lost peer.
+class Nccl final : public NcclTransport, Communicator, DeviceDecorator {
+ public:
+  Nccl(int rank, int world, CudaDevice& device, const Broadcast& broadcast, SideChannel& channel,
+       Seconds patience)
+      : DeviceDecorator(device),
+        rank_(rank),
+        device_(device),
+        channel_(channel),
+        patience_(patience) {
+    ncclUniqueId id{};
+    if (rank == 0) check(ncclGetUniqueId(&id), "making an id");
+    broadcast(std::as_writable_bytes(std::span(id.internal)));
+    ncclConfig_t config = non_blocking();
+    check(ncclCommInitRankConfig(&world_.handle, world, id, rank, &config), "starting");
+    poll("starting", [&] { return world_.is_ready(); });
+  }
+
+  void run(const RankBody& body) override { body(*this, *this); }
+
+  int rank() const override { return rank_; }
+
+  void join(const GroupPtr& group) override {
+    Comm& comm = *(by_group_[*group] = &groups_.emplace_back());
+    ncclConfig_t config = non_blocking();
+    const std::string action = fmt::format("making the {} group", group->name);
+    check(ncclCommSplit(world_.handle, group->ranks.front(), rank_, &comm.handle, &config), action);
+    poll(action, [&] { return world_.is_ready() && comm.is_ready(); });
+  }
+
+  // All communicators share one stream and one thread, which gives the one launch order.
+  void issue(std::span<const Request> requests) override {
+    if (requests.empty()) return;
+    for (const Request& request : requests) validate(request, rank_);
+    channel_.announce(requests);
+    for (std::size_t launched = 0; launched < requests.size();) {
+      const std::vector<int> places = channel_.next_cleared([&] { is_idle(kStream); });
+      launch_as_one(requests, places);
+      launched += places.size();
+    }
+  }
+
+  void synchronize(Stream stream) override {
+    poll("finishing the queued work", [&] { return is_idle(stream); });
+    device_.synchronize(stream);
+  }
+
+ private:
+  void launch_as_one(std::span<const Request> requests, const std::vector<int>& places) {
+    const std::string action = to_string(requests[places.front()].site);
+    check(ncclGroupStart(), action);
+    ncclResult_t status = ncclSuccess;
+    for (const int place : places) {
+      const Request& request = requests[place];
+      const ncclResult_t own =
+          enqueue(request, by_group_.at(*request.group)->handle, device_.native(kStream));
+      if (own != ncclSuccess && own != ncclInProgress) status = own;
+    }
+    const ncclResult_t ended = ncclGroupEnd();
+    check(status, action);
+    check(ended, action);
+    // Until then the work is not on the stream, and an event would be recorded ahead of it.
+    poll(action, [&] { return all_ready(); });
+  }
+
+  bool all_ready() const {
+    return std::ranges::all_of(groups_, [](const Comm& comm) { return comm.is_ready(); });
+  }
+
+  // Throws for an error of CUDA or NCCL.
+  bool is_idle(Stream stream) const { return all_ready() && device_.is_idle(stream); }
+
+  void poll(std::string_view action, const std::function<bool()>& done) {
+    if (done()) return;
+    const WaitingForPeers waiting(channel_);
+    const auto deadline = std::chrono::steady_clock::now() + patience_;
+    while (!done()) {
+      if (std::chrono::steady_clock::now() > deadline) {
+        throw std::runtime_error(
+            fmt::format("NCCL was aborted after {:g} s in {}", patience_.count(), action));
+      }
+      std::this_thread::sleep_for(std::chrono::microseconds(20));
+    }
+  }
+
+  int rank_;
+  CudaDevice& device_;
+  SideChannel& channel_;
+  Seconds patience_;
+  std::deque<Comm> groups_;
+  Comm world_;  // aborted first: that ends a split that may still write into groups_
+  std::map<Group, Comm*> by_group_;
+};
+
+}  // namespace
+
+std::unique_ptr<NcclTransport> connect_nccl(int rank, int world, CudaDevice& device,
+                                            const Broadcast& broadcast, SideChannel& channel,
+                                            Seconds patience) {
+  return std::make_unique<Nccl>(rank, world, device, broadcast, channel, patience);
+}
+
+}  // namespace parity

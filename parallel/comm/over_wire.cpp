@@ -1,0 +1,150 @@
+#include "parallel/comm/over_wire.h"
+
+#include <algorithm>
+
+#include "kernels/queued_device.h"
+
+namespace parity {
+namespace {
+
+constexpr Stream kStream = Stream::communication;
+
+// A request on its way through host memory.
+struct Staged {
+  Request request;
+  HostTensor outgoing;
+  HostTensor incoming;  // for a collective, one part from each member
+};
+
+std::span<std::byte> part_of(HostTensor& tensor, Index part, Index parts) {
+  const Index size = std::ssize(tensor.bytes) / parts;
+  return std::span(tensor.bytes).subspan(part * size, size);
+}
+
+class WireCommunicator final : public Communicator {
+ public:
+  WireCommunicator(int rank, QueuedDevice& streams, Scheduler& scheduler, Wire& wire,
+                   SideChannel& channel)
+      : rank_(rank), streams_(streams), scheduler_(scheduler), wire_(wire), channel_(channel) {}
+
+  int rank() const override { return rank_; }
+  void join(const GroupPtr& group) override { joined_.emplace(*group, joins_++); }
+
+  // The process blocks for its peers only when its compute stream has nothing left to do.
+  void issue(std::span<const Request> requests) override {
+    if (requests.empty()) return;
+    const auto staged = std::make_shared<std::vector<Staged>>();
+    for (const Request& request : requests) {
+      validate(request, rank_);
+      staged->push_back({request});
+    }
+    channel_.announce(requests);
+    const auto done = std::make_shared<Scheduler::Signal>();
+    streams_.enqueue(kStream, [this, staged, done] {
+      download(*staged);
+      scheduler_.when_idle([this, staged, done] {
+        exchange(*staged);
+        for (Staged& one : *staged) upload(one);
+        scheduler_.fire(*done);
+      });
+    });
+    streams_.enqueue(kStream, done);
+  }
+
+ private:
+  using Messages = std::vector<Wire::Message>;
+
+  Device& device() const { return streams_.inner(); }
+
+  void download(std::vector<Staged>& staged) {
+    for (Staged& one : staged) {
+      if (!one.request.input) continue;
+      device().download(kStream, one.request.input,
+                        [&one](const HostTensor& values) { one.outgoing = values; });
+    }
+    device().synchronize(kStream);
+  }
+
+  void exchange(std::vector<Staged>& staged) {
+    const WaitingForPeers waiting(channel_);
+    for (std::size_t moved = 0; moved < staged.size();) {
+      Messages sends;
+      Messages receives;
+      for (const int place : channel_.next_cleared([] {})) {
+        add_messages(staged.at(place), sends, receives);
+        ++moved;
+      }
+      const auto is_empty = [](const Wire::Message& message) { return message.bytes.empty(); };
+      std::erase_if(sends, is_empty);
+      std::erase_if(receives, is_empty);
+      wire_.exchange(sends, receives);
+    }
+  }
+
+  void add_messages(Staged& staged, Messages& sends, Messages& receives) const {
+    auto& [request, outgoing, incoming] = staged;
+    const Group& group = *request.group;
+    const int channel = 2 * joined_.at(group) + (is_transfer(request.kind) ? 1 : 0);
+    if (request.kind == CallKind::send) {
+      return sends.push_back({request.peer, channel, outgoing.bytes});
+    }
+    const Tensor& out = request.output;
+    const bool reduces = request.reduction != Reduction::none;
+    incoming = HostTensor::zeros(out.dtype(), {out.elements() * (reduces ? group.size() : 1)});
+    if (request.kind == CallKind::receive) {
+      return receives.push_back({request.peer, channel, incoming.bytes});
+    }
+    for (int i = 0; i < group.size(); ++i) {
+      const std::span<std::byte> from_here = request.kind == CallKind::reduce_scatter
+                                                 ? part_of(outgoing, i, group.size())
+                                                 : outgoing.bytes;
+      const std::span<std::byte> from_there = part_of(incoming, i, group.size());
+      if (group.ranks[i] == rank_) {
+        std::ranges::copy(from_here, from_there.begin());
+      } else {
+        sends.push_back({group.ranks[i], channel, from_here});
+        receives.push_back({group.ranks[i], channel, from_there});
+      }
+    }
+  }
+
+  void upload(Staged& staged) const {
+    auto& [request, outgoing, incoming] = staged;
+    const Tensor& out = request.output;
+    if (!out) return;
+    if (request.reduction == Reduction::none) {
+      return device().upload(kStream, std::move(incoming), out);
+    }
+    const Tensor all = device().allocate(incoming.dtype, incoming.shape);
+    device().upload(kStream, std::move(incoming), all);
+    std::vector<Tensor> terms;
+    for (int i = 0; i < request.group->size(); ++i) {
+      terms.push_back(all.view(i * out.elements(), out.shape()));
+    }
+    device().launch(kStream, request.site,
+                    kernel::Copy{reduce_in_order(device(), request, terms), out});
+  }
+
+  int rank_;
+  QueuedDevice& streams_;
+  Scheduler& scheduler_;
+  Wire& wire_;
+  SideChannel& channel_;
+  std::map<Group, int> joined_;  // all ranks join in one order, which therefore numbers the groups
+  int joins_ = 0;
+};
+
+}  // namespace
+
+void run_over_wire(int rank, Device& device, Wire& wire, SideChannel& channel, std::uint64_t seed,
+                   const RankBody& body) {
+  Scheduler scheduler(seed);
+  QueuedDevice streams(device, scheduler);
+  WireCommunicator communicator(rank, streams, scheduler, wire, channel);
+  scheduler.spawn([&] { body(streams, communicator); });
+  if (scheduler.run() == Scheduler::Outcome::deadlock) {
+    throw std::logic_error("a rank's own streams wait for each other");
+  }
+}
+
+}  // namespace parity

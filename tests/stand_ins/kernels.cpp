@@ -1,0 +1,10 @@
+// The real kernels, built for the CPU.
+// clang-format off
+#include "tests/stand_ins/threads.h"
+
+// NOLINTBEGIN(bugprone-suspicious-include)
+#include "kernels/cuda/attention.cu"
+#include "kernels/cuda/cross_entropy.cu"
+#include "kernels/cuda/elementwise.cu"
+#include "kernels/cuda/rowwise.cu"
+// NOLINTEND(bugprone-suspicious-include)

@@ -17,6 +17,7 @@ struct CaseResult {
   std::optional<std::string> skipped;  // why it did not run
   std::optional<std::string> error;    // why it could not run, or did not reach its end
   std::set<int> checked_steps;
+  std::optional<int> suspect_step;  // an unchecked one that ought to be checked
   Curves curves;
   Curves reference_curves;
   std::optional<std::uint64_t> digest;  // of the curves and the final weights

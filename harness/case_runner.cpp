@@ -17,12 +17,17 @@ CaseResult run_and_judge(const Attempt& attempt, const Means& means, std::vector
   traces = ending.traces;
   result.error = ending.error;
   if (!ending.traces_are_sound) return result;
-  judge_trace(Trace(traces), attempt.one.layout, means.oracle, result);
+  std::vector<Finding> known;
+  if (const auto& race = ending.seen.first_race) {
+    known.push_back({{.check = Check::protocol, .step = race->step, .site = race->site},
+                     {race->message, {race->rank}}});
+  }
+  judge_trace(Trace(traces), attempt.one.layout, means.oracle, result, std::move(known));
   if (ending.deadlock) result.judgement.fail(*ending.deadlock);
 
   // Else a mistyped site would look like a fault that was missed.
   for (std::size_t i = 0; i < attempt.faults.size() && !result.error; ++i) {
-    if (ending.struck[i]) continue;
+    if (ending.seen.struck[i]) continue;
     result.error = fmt::format("the fault {} never struck: no call of this layout matches it",
                                attempt.faults[i].text);
   }
@@ -30,8 +35,11 @@ CaseResult run_and_judge(const Attempt& attempt, const Means& means, std::vector
 }
 
 // A curve only says when a run went wrong. The tensors of that step and the one before say where.
-std::set<int> steps_to_explain(const Judgement& judgement) {
-  if (judgement.findings().empty()) return {};
+std::set<int> steps_to_explain(const CaseResult& result) {
+  const Judgement& judgement = result.judgement;
+  if (judgement.findings().empty()) {
+    return result.suspect_step ? std::set{*result.suspect_step} : std::set<int>();
+  }
   const auto& [subject, explanation, measurement] = judgement.findings().front();
   const bool names_nothing = subject.tensor.empty() && subject.site.empty();
   if (!names_nothing || subject.step < 1) return {};
@@ -40,11 +48,11 @@ std::set<int> steps_to_explain(const Judgement& judgement) {
 
 CaseResult run_until_explained(Attempt& attempt, const Means& means, std::vector<Path>& traces) {
   CaseResult first = run_and_judge(attempt, means, traces);
-  attempt.checked_steps.merge(steps_to_explain(first.judgement));
+  attempt.checked_steps.merge(steps_to_explain(first));
   if (attempt.checked_steps == first.checked_steps) return first;
 
   CaseResult second = run_and_judge(attempt, means, traces);
-  if (second.verdict() == Verdict::fail) return second;
+  if (second.verdict() == Verdict::fail || first.verdict() != Verdict::fail) return second;
   first.judgement.note(
       "a second run did not fail, so the fault comes and goes; its traces are kept");
   return first;

@@ -5,7 +5,6 @@
 #include "harness/processes/supervisor.h"
 #include "harness/processes/worker.h"
 #include "harness/processes/workforce.h"
-#include "harness/recorded_rank.h"
 #include "parallel/local_ranks.h"
 
 namespace parity {
@@ -30,14 +29,15 @@ void run_in_fibers(const Attempt& attempt, ThreadPool& pool, Ending& ending) {
   FaultPlan faults(attempt.faults);
   std::exception_ptr failure;
   try {
-    run_local_ranks(job.layout.world(), *open_device(job.layout.device, pool), job.workload.seed,
-                    RecordedRank{job, trace, faults, attempt.checked_steps});
+    run_local_ranks(
+        job.layout.world(), *open_device(job.layout.device, pool), job.workload.seed,
+        RecordedRank{job, trace, faults, attempt.checked_steps, ending.seen.first_race});
     trace.complete();
   } catch (...) {
     failure = std::current_exception();
   }
   trace.flush();
-  ending.struck = faults.struck();
+  ending.seen.struck = faults.struck();
   if (failure) std::rethrow_exception(failure);
 }
 
@@ -51,13 +51,13 @@ void run_in_processes(const Attempt& attempt, Workforce& workforce, Ending& endi
   workforce.run(attempt.one.layout,
                 {attempt.scenario.source, attempt.one.name, attempt.checked_steps, faults,
                  attempt.folder, meeting.path()},
-                ending.struck);
+                ending.seen);
 }
 
 }  // namespace
 
 Ending run_engine(const Attempt& attempt, ThreadPool& pool, Workforce& workforce) {
-  Ending ending{.struck = std::vector<bool>(attempt.faults.size())};
+  Ending ending{.seen = {std::vector<bool>(attempt.faults.size())}};
   try {
     workforce.require_intact();
     if (attempt.one.layout.transport == TransportKind::local) {

@@ -4,7 +4,7 @@
 
 #include "compare/finding.h"
 #include "core/thread_pool.h"
-#include "harness/fault.h"
+#include "harness/recorded_rank.h"
 #include "scenarios/scenario.h"
 #include "scenarios/seed.h"
 
@@ -28,7 +28,7 @@ struct Ending {
   std::optional<Finding> deadlock;
   std::optional<std::string> error;
   bool traces_are_sound = true;  // not so after processes were killed
-  std::vector<bool> struck;      // by fault
+  Observations seen;
 };
 
 // Local ranks compute on `pool`, and the others are processes of `workforce`.

@@ -26,6 +26,24 @@ StateHashes hashes_of_seed(const Weights& weights, Dtype master) {
   return hashes;
 }
 
+// Both ends of a call can agree on a dtype that the layout does not ask for. Totals such as the
+// loss may also be summed in fp64.
+std::optional<Finding> first_call_in_wrong_dtype(const Trace& trace, Dtype working) {
+  std::optional<Finding> first;
+  trace.for_each_call([&](const Call& call) {
+    const bool of_weight_gradient = call.group->name == "fsdp" && call.reduction != Reduction::none;
+    const bool scalar = call.shape.dimensions() == 0;
+    const bool master = scalar || of_weight_gradient || call.site.starts_with("token_losses/");
+    const Dtype right = master ? master_dtype(working) : working;
+    if (first || call.dtype == right || (scalar && call.dtype == Dtype::fp64)) return;
+    first = Finding{{.check = Check::dtype, .step = call.step, .site = call.site},
+                    {fmt::format("{}, and a layout in {} asks for {} there", describe(call),
+                                 name_of(working), name_of(right)),
+                     {call.rank}}};
+  });
+  return first;
+}
+
 // Walks a run in the order in which data flows, so that causes are found before their effects.
 class Judge {
  public:
@@ -41,15 +59,26 @@ class Judge {
         logged_(trace),
         last_state_(hashes_of_seed(oracle.seed().weights, master_)) {}
 
-  void run() {
+  void run(std::vector<Finding> causes) {
     result_.curves = logged_.curves();
     std::optional<Finding> protocol_fault = first_protocol_fault(trace_);
+    if (auto wrong = first_call_in_wrong_dtype(trace_, layout_.dtype)) causes.push_back(*wrong);
+    const auto report_causes = [&](int until_step) {
+      const auto is_due = [&](const Finding& cause) { return cause.subject.step <= until_step; };
+      for (const Finding& cause : causes) {
+        if (is_due(cause)) judgement_.fail(cause);
+      }
+      std::erase_if(causes, is_due);
+    };
+
     for (step_ = 1; step_ <= training_.steps && is_finished(); ++step_) {
       if (protocol_fault && protocol_fault->subject.step <= step_) break;
+      report_causes(step_);
       StepRecord record(trace_, step_, judgement_);
       judge_step(record);
     }
     if (protocol_fault) return judgement_.fail(*std::move(protocol_fault));
+    report_causes(training_.steps);
     if (!trace_.complete()) {
       if (!result_.error) result_.error = fmt::format("the trace ends in step {}", step_);
       return;
@@ -106,8 +135,14 @@ class Judge {
 
   void remember_end_state(StepRecord& record) {
     for (const WeightSpec& weight : weights_) {
+      auto& hashes = last_state_.at(weight.name);
+      const auto before = hashes;
       for (std::size_t i = 0; i < kEndState.size(); ++i) {
-        last_state_.at(weight.name)[i] = record.hash(spec_of(weight, kEndState[i]));
+        hashes[i] = record.hash(spec_of(weight, kEndState[i]));
+      }
+      // An update that changes nothing was probably skipped. Only the values can tell.
+      if (hashes == before && !result_.suspect_step && !result_.checked_steps.contains(step_)) {
+        result_.suspect_step = step_;
       }
     }
   }
@@ -246,8 +281,9 @@ class Judge {
 
 }  // namespace
 
-void judge_trace(const Trace& trace, const Layout& layout, Oracle& oracle, CaseResult& result) {
-  Judge(trace, layout, oracle, result).run();
+void judge_trace(const Trace& trace, const Layout& layout, Oracle& oracle, CaseResult& result,
+                 std::vector<Finding> known) {
+  Judge(trace, layout, oracle, result).run(std::move(known));
 }
 
 }  // namespace parity

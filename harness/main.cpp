@@ -42,11 +42,19 @@ int report_errors(const Arguments& arguments, const std::function<int()>& comman
   return kBadInput;
 }
 
-int judge(const Arguments& arguments, const Recruit& recruit) {
-  // Whatever happens from here on, an earlier run's verdict must not be taken for this one's.
-  const Path result_file = Path(arguments.out) / "result.json";
+// Whatever happens from here on, an earlier run's verdict must not be taken for this one's.
+void remove_earlier_result(const Path& file) {
   std::error_code absent;
-  std::filesystem::remove(result_file, absent);
+  if (std::filesystem::exists(file, absent) && !is_result(file)) {
+    throw InputError({file.string(), "this file exists, and parity did not write it",
+                      "choose another folder with --out, or move the file away"});
+  }
+  std::filesystem::remove(file, absent);
+}
+
+int judge(const Arguments& arguments, const Recruit& recruit) {
+  const Path result_file = Path(arguments.out) / "result.json";
+  remove_earlier_result(result_file);
   Workforce& workforce = recruit();
 
   MatrixOptions options{arguments.out, usable_cores(), arguments.jobs, arguments.keep_traces};
@@ -78,6 +86,12 @@ int run(const Arguments& arguments) {
 
 int seed(const Arguments& arguments) {
   const Scenario scenario = read_scenario(arguments.scenarios.front(), arguments.overrides);
+  std::error_code absent;
+  if (scenario.seed_dir && std::filesystem::equivalent(*scenario.seed_dir, arguments.out, absent)) {
+    throw InputError({"--out " + arguments.out,
+                      "this is the scenario's own seed_dir, whose other batches would be lost",
+                      "choose another folder"});
+  }
   require_memory_for_seed(scenario, usable_memory());
   write_seed_folder(arguments.out, scenario.workload,
                     make_seed(scenario.workload, scenario.seed_dir));

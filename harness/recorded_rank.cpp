@@ -5,12 +5,14 @@
 
 namespace parity {
 
-// Calls are recorded behind the faults: as the transport gets them.
+// Calls are watched behind the faults: as the device and the transport get them.
 void RecordedRank::operator()(Device& device, Communicator& transport) const {
-  RecordingCommunicator recording(transport, trace);
-  FaultyCommunicator communicator(recording, device, faults);
-  FaultyDevice faulty(device, faults, transport.rank());
-  Recorder recorder(trace, device, transport.rank(), checked_steps, after_each_step);
+  RaceDetector detector(device, transport.rank(), first_race);
+  RaceDetectingCommunicator detecting(transport, detector);
+  RecordingCommunicator recording(detecting, trace);
+  FaultyCommunicator communicator(recording, detector, faults);
+  FaultyDevice faulty(detector, faults, transport.rank());
+  Recorder recorder(trace, detector, transport.rank(), checked_steps, after_each_step);
   train_rank(job, faulty, communicator, recorder);
 }
 

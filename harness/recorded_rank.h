@@ -3,10 +3,17 @@
 #include <set>
 
 #include "harness/fault.h"
+#include "parallel/races.h"
 #include "parallel/trainer.h"
 #include "trace/writer.h"
 
 namespace parity {
+
+// What ranks know of a run, and its trace does not.
+struct Observations {
+  std::vector<bool> struck;  // by fault
+  std::optional<Race> first_race;
+};
 
 // The body of a rank that trains with the planted faults, and is recorded.
 struct RecordedRank {
@@ -14,6 +21,7 @@ struct RecordedRank {
   TraceWriter& trace;
   FaultPlan& faults;
   const std::set<int>& checked_steps;
+  std::optional<Race>& first_race;
   std::function<void()> after_each_step = [] {};
 
   void operator()(Device& device, Communicator& transport) const;

@@ -21,8 +21,13 @@ if(PARITY_HAS_CUDA)
   target_compile_options(parity_cuda_kernels PRIVATE
     --fmad=false -lineinfo $<$<BOOL:${PARITY_WERROR}>:--Werror=all-warnings>)
 
-  target_sources(parity_nvidia INTERFACE
-    $<TARGET_OBJECTS:parity_cuda_host> $<TARGET_OBJECTS:parity_cuda_kernels>)
-  target_link_libraries(parity_nvidia INTERFACE CUDA::cudart_static CUDA::cublas
-    $<$<BOOL:${PARITY_HAS_NCCL}>:${NCCL_LIBRARY}>)
+  add_library(parity_late_blas OBJECT cuda/late_blas.cpp cuda/late_library.cpp)
+  target_link_libraries(parity_late_blas PRIVATE parity_core cuda_headers)
+  target_compile_definitions(parity_late_blas PRIVATE
+    PARITY_LIBRARY_FOLDER="${CUDAToolkit_LIBRARY_DIR}")
+
+  foreach(part cuda_host cuda_kernels late_blas)
+    target_sources(parity_nvidia INTERFACE $<TARGET_OBJECTS:parity_${part}>)
+  endforeach()
+  target_link_libraries(parity_nvidia INTERFACE CUDA::cudart_static ${CMAKE_DL_LIBS})
 endif()

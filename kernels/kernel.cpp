@@ -151,9 +151,41 @@ void check(const AdamW& k) {
   expect(k.squared_norm, Dtype::fp64, {});
 }
 
-struct Outputs {
-  using List = std::vector<Tensor>;
+using List = std::vector<Tensor>;
 
+struct Inputs {
+  List operator()(const Fill& /*k*/) const { return {}; }
+  List operator()(const Copy& k) const { return {k.x}; }
+  List operator()(const Add& k) const { return {k.a, k.b}; }
+  List operator()(const Maximum& k) const { return {k.a, k.b}; }
+  List operator()(const Scale& k) const { return {k.x}; }
+  List operator()(const Divide& k) const { return {k.x, k.divisor}; }
+  List operator()(const Total& k) const { return {k.x}; }
+  List operator()(const Matmul& k) const { return {k.a, k.b}; }
+  List operator()(const Embedding& k) const { return {k.table, k.tokens}; }
+  List operator()(const EmbeddingGradient& k) const { return {k.dout, k.tokens}; }
+  List operator()(const RmsNorm& k) const { return {k.x, k.weight}; }
+  List operator()(const RmsNormInputGradient& k) const {
+    return {k.dout, k.x, k.weight, k.inverse_rms};
+  }
+  List operator()(const RmsNormWeightGradient& k) const { return {k.dout, k.x, k.inverse_rms}; }
+  List operator()(const Rope& k) const { return {k.x, k.cos, k.sin}; }
+  List operator()(const Attention& k) const { return {k.q, k.k, k.v}; }
+  List operator()(const AttentionGradient& k) const {
+    return {k.dout, k.forward.q, k.forward.k, k.forward.v, k.forward.out, k.forward.log_sum_exp};
+  }
+  List operator()(const SwiGlu& k) const { return {k.gate, k.up}; }
+  List operator()(const SwiGluGradient& k) const { return {k.dout, k.gate, k.up}; }
+  List operator()(const RowMax& k) const { return {k.logits}; }
+  List operator()(const SoftmaxSums& k) const { return {k.logits, k.labels, k.max}; }
+  List operator()(const TokenLosses& k) const { return {k.labels, k.sum_exp, k.label_logit}; }
+  List operator()(const CrossEntropyGradient& k) const {
+    return {k.dlosses, k.logits, k.labels, k.max, k.sum_exp};
+  }
+  List operator()(const AdamW& k) const { return {k.gradient, k.squared_norm}; }
+};
+
+struct Outputs {
   List operator()(const Total& k) const { return {k.total}; }
   List operator()(const EmbeddingGradient& k) const { return {k.dtable}; }
   List operator()(const RmsNorm& k) const { return {k.out, k.inverse_rms}; }
@@ -176,6 +208,7 @@ void validate(const Kernel& kernel) {
   std::visit([](const auto& k) { check(k); }, kernel);
 }
 
+std::vector<Tensor> inputs_of(const Kernel& kernel) { return std::visit(Inputs{}, kernel); }
 std::vector<Tensor> outputs_of(const Kernel& kernel) { return std::visit(Outputs{}, kernel); }
 
 }  // namespace parity

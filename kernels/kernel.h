@@ -155,6 +155,9 @@ using Kernel = std::variant<
 // Throws std::logic_error unless the shapes and dtypes fit together. Devices rely on it for bounds.
 void validate(const Kernel& kernel);
 
+// The tensors that the kernel only reads.
+std::vector<Tensor> inputs_of(const Kernel& kernel);
+
 // The tensors that the kernel writes, its main result first.
 std::vector<Tensor> outputs_of(const Kernel& kernel);
 

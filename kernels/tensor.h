@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -22,6 +23,17 @@ class Buffer {
   virtual std::byte* address(Stream stream) = 0;
 };
 
+// Which memory a tensor covers, without keeping it.
+struct Footprint {
+  std::weak_ptr<Buffer> buffer;
+  Range bytes;
+
+  bool overlaps(const Footprint& other) const {
+    return !buffer.owner_before(other.buffer) && !other.buffer.owner_before(buffer) &&
+           std::max(bytes.begin, other.bytes.begin) < std::min(bytes.end(), other.bytes.end());
+  }
+};
+
 // A contiguous row-major view of a buffer. Copies share the memory.
 class Tensor {
  public:
@@ -37,6 +49,7 @@ class Tensor {
   Index rows() const { return shape_.rows(); }
   Index columns() const { return shape_.columns(); }
   Index bytes() const { return elements() * size_of(dtype_); }
+  Footprint footprint() const { return {buffer_, {first_ * size_of(dtype_), bytes()}}; }
 
   // The elements from `first` on, as a tensor of `shape`.
   Tensor view(Index first, const Shape& shape) const;

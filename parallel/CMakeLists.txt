@@ -1,6 +1,6 @@
 parity_library(parallel
-  SOURCES executor.cpp local_ranks.cpp parameters.cpp rank.cpp recording.cpp stage.cpp sum.cpp
-          trainer.cpp
+  SOURCES executor.cpp local_ranks.cpp parameters.cpp races.cpp rank.cpp recording.cpp stage.cpp
+          sum.cpp trainer.cpp
           comm/communicator.cpp comm/deadlock.cpp comm/local.cpp comm/over_wire.cpp comm/referee.cpp
           model/llama.cpp model/mlp.cpp model/modules.cpp model/self_attention.cpp
           model/vocabulary.cpp
@@ -22,3 +22,11 @@ endfunction()
 parity_transport(GLOO comm/gloo_wire.cpp gloo)
 parity_transport(MPI comm/mpi_wire.cpp MPI::MPI_CXX)
 parity_transport(NCCL comm/nccl.cpp cuda_headers)
+
+if(PARITY_HAS_NCCL)
+  cmake_path(GET NCCL_LIBRARY PARENT_PATH nccl_folder)
+  add_library(parity_late_nccl OBJECT comm/late_nccl.cpp)
+  target_link_libraries(parity_late_nccl PRIVATE parity_core cuda_headers)
+  target_compile_definitions(parity_late_nccl PRIVATE PARITY_LIBRARY_FOLDER="${nccl_folder}")
+  target_sources(parity_nvidia INTERFACE $<TARGET_OBJECTS:parity_late_nccl>)
+endif()

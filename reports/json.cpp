@@ -95,6 +95,14 @@ std::string to_json(const RunResult& result) {
   return written(json);
 }
 
+bool is_result(const Path& file) {
+  const auto top_level = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
+    return depth < 2;
+  };
+  const Json json = Json::parse(std::ifstream(file), top_level, /*allow_exceptions=*/false);
+  return json.contains("format") && json.contains("verdict") && json.contains("cases");
+}
+
 std::string to_json(const Problem& problem) {
   Json json = heading(Verdict::error);
   json["error"] = {{"source", problem.where.source},

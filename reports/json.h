@@ -15,4 +15,7 @@ std::string to_json(const RunResult& result);
 // The result of a run that bad input kept from starting.
 std::string to_json(const Problem& problem);
 
+// Whether a file is a result.json of any version.
+bool is_result(const Path& file);
+
 }  // namespace parity

@@ -96,6 +96,12 @@ std::string notes(const RunResult& result) {
   std::map<std::string, Index> counts;
   for (const CaseResult& one : result.cases) {
     for (const std::string& note : one.judgement.notes()) ++counts[note];
+    const Index steps = std::ssize(one.curves[Metric::loss]);
+    if (one.verdict() == Verdict::pass && std::ssize(one.checked_steps) < steps) {
+      ++counts[fmt::format(
+          "tensors were compared at steps {} of {}; check.steps = \"all\" compares all",
+          fmt::join(one.checked_steps, ", "), steps)];
+    }
   }
   std::string text = counts.empty() ? "" : "\n";
   for (const auto& [note, count] : counts) {

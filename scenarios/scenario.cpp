@@ -90,11 +90,12 @@ void read_data(Settings table, const std::optional<StoredBatchCounts>& stored, D
 }
 
 void read_optimizer(Settings& table, TrainingConfig& training) {
-  const auto positive = [](double x) { return x > 0 && std::isfinite(x); };
+  const auto fits_fp32 = [](double x) { return x >= 1e-30 && std::isfinite(x); };
   const auto not_negative = [](double x) { return x >= 0 && std::isfinite(x); };
   const auto fraction = [](double x) { return x >= 0 && x < 1; };
   if (const auto lr = table.take("lr")) training.lr = lr->number(not_negative, "a number from 0");
-  if (const auto eps = table.take("eps")) training.eps = eps->number(positive, "a number above 0");
+  if (const auto eps = table.take("eps"))
+    training.eps = eps->number(fits_fp32, "a number from 1e-30");
   if (const auto decay = table.take("weight_decay")) {
     training.weight_decay = decay->number(not_negative, "a number from 0");
   }

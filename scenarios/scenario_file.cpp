@@ -157,6 +157,10 @@ ScenarioFile parse_scenario_file(const ScenarioSource& source) {
   ScenarioFile file{.top = {"", path.string()}};
   for (const std::string& name : table_names()) file.tables[name] = {name, path.string()};
   const toml::table document = parse_toml(source.text, path);
+  if (document.empty() && overrides.layouts.empty() && overrides.sets.empty()) {
+    throw InputError({source.path, "the scenario is empty, so a pass would mean nothing",
+                      "add a [[layout]] table, or give --layout"});
+  }
   for (const auto& [key, node] : document) add_entry(std::string(key.str()), node, path, file);
 
   if (!overrides.layouts.empty()) file.layouts.clear();

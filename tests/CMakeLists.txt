@@ -40,6 +40,7 @@ target_link_libraries(conformance PRIVATE test_support Eigen3::Eigen)
 parity_test(conformance_tests LINKS conformance parity_nvidia)
 
 if(PARITY_HAS_CUDA)
+  parity_test(library_tests SOURCES kernels/libraries_test.cpp LINKS parity_nvidia cuda_headers)
   parity_test(stand_in_tests PREFIX StandIn. FILTER "*cuda*:Cuda*"
               SOURCES stand_ins/engine_test.cpp stand_ins/rules_test.cpp
               LINKS conformance stand_ins)

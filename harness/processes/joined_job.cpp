@@ -42,12 +42,11 @@ class JoinedJob final : public Workforce {
     if (broken_) throw Breakdown("it was not run, because in an earlier case " + why_broken_);
   }
 
-  void run(const Layout& /*layout*/, const Assignment& assignment,
-           std::vector<bool>& struck) override {
+  void run(const Layout& /*layout*/, const Assignment& assignment, Observations& seen) override {
     const std::lock_guard one_case_at_a_time(mutex_);
     require_intact();
     try {
-      supervise(crew_, assignment, struck);
+      supervise(crew_, assignment, seen);
     } catch (const Breakdown& breakdown) {
       // The launcher now ends the other processes, and the result has yet to be written.
       (void)std::signal(SIGTERM, SIG_IGN);

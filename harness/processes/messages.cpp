@@ -38,6 +38,7 @@ static void from_json(const Json& json, Call& call) {
   call.shape = Shape(shape);
 }
 
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Race, step, rank, site, message)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Overrides, sets, layouts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScenarioSource, path, text, overrides)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, rank, processes, local_rank, local_processes, under_mpi,
@@ -48,7 +49,7 @@ namespace message {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, token, rank, pid, host, version)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Announcement, calls)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Status, progress, waiting, starved_after)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, error, struck)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, error, struck, races)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Welcome, place, timeout)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, scenario, case_name, checked_steps, faults,
                                    trace_folder, meeting_folder)

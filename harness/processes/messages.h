@@ -5,6 +5,7 @@
 
 #include "core/socket.h"
 #include "harness/backends.h"
+#include "harness/recorded_rank.h"
 #include "scenarios/scenario_file.h"
 
 // What the supervisor of a case and its workers say to each other. Both are the same program.
@@ -34,6 +35,7 @@ struct Status {
 struct Report {
   std::string error;  // empty if it reached its end or was halted
   std::vector<bool> struck;
+  std::vector<Race> races;  // its first, if any
 };
 
 // From the supervisor.

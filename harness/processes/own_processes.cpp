@@ -102,7 +102,7 @@ std::optional<int> started_rank() {
 }
 
 void OwnProcesses::run(const Layout& layout, const message::Assignment& assignment,
-                       std::vector<bool>& struck) {
+                       Observations& seen) {
   const Path log = Path(assignment.trace_folder) / "output.log";
   std::filesystem::remove(log);
   Crew crew(kLoopback, timeout_);
@@ -121,7 +121,7 @@ void OwnProcesses::run(const Layout& layout, const message::Assignment& assignme
 
   std::exception_ptr finding;
   try {
-    supervise(crew, assignment, struck);
+    supervise(crew, assignment, seen);
   } catch (const Breakdown& breakdown) {
     kill_members(crew);
     const auto lost = breakdown.lost_rank();

@@ -41,7 +41,7 @@ class OwnProcesses final : public Workforce {
   bool starts_processes() const override { return true; }
   void require_intact() const override {}
   void run(const Layout& layout, const message::Assignment& assignment,
-           std::vector<bool>& struck) override;
+           Observations& seen) override;
 
  private:
   double timeout_;

@@ -15,9 +15,9 @@ constexpr double kGraceSeconds = 1;
 
 class Supervisor {
  public:
-  Supervisor(Crew& crew, std::vector<bool>& struck)
+  Supervisor(Crew& crew, Observations& seen)
       : crew_(crew),
-        struck_(struck),
+        seen_(seen),
         ranks_(crew.members().size()),
         referee_(static_cast<int>(ranks_.size())) {}
 
@@ -81,8 +81,9 @@ class Supervisor {
     ranks_[rank].reported = true;
     last_progress_ = now_;
     for (std::size_t i = 0; i < report.struck.size(); ++i) {
-      if (report.struck[i]) struck_.at(i) = true;
+      if (report.struck[i]) seen_.struck.at(i) = true;
     }
+    for (const Race& race : report.races) note_race(seen_.first_race, race);
     if (report.error.empty() || error_) return;
     error_ = {fmt::format("{} failed: {}", crew_.describe(rank), report.error), now_};
   }
@@ -129,7 +130,7 @@ class Supervisor {
   }
 
   Crew& crew_;
-  std::vector<bool>& struck_;
+  Observations& seen_;
   std::vector<Rank> ranks_;
   Referee referee_;
   Stopwatch watch_;
@@ -140,8 +141,8 @@ class Supervisor {
 
 }  // namespace
 
-void supervise(Crew& crew, const Assignment& assignment, std::vector<bool>& struck) {
-  Supervisor(crew, struck).run(assignment);
+void supervise(Crew& crew, const Assignment& assignment, Observations& seen) {
+  Supervisor(crew, seen).run(assignment);
 }
 
 }  // namespace parity

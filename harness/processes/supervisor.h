@@ -18,9 +18,9 @@ class Breakdown : public std::runtime_error {
   std::optional<int> lost_rank_;
 };
 
-// Runs one case on the crew, and clears its calls. Sets struck[i] where a rank says that fault i
-// has struck. Throws ProtocolViolation or Deadlock once all ranks have stopped in good order, and
+// Runs one case on the crew, and clears its calls. Adds what its ranks observed to `seen`.
+// Throws ProtocolViolation or Deadlock once all ranks have stopped in good order, and
 // Breakdown when one has died, failed or stalled.
-void supervise(Crew& crew, const message::Assignment& assignment, std::vector<bool>& struck);
+void supervise(Crew& crew, const message::Assignment& assignment, Observations& seen);
 
 }  // namespace parity

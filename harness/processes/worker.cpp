@@ -18,7 +18,7 @@ namespace {
 using namespace message;
 
 void run_rank(const Assignment& assignment, int rank, Backends& backends, Lifeline& lifeline,
-              FaultPlan& faults) {
+              FaultPlan& faults, std::optional<Race>& race) {
   const Scenario scenario = read_scenario(assignment.scenario);
   const auto one = std::ranges::find(scenario.cases, assignment.case_name, &Case::name);
   if (one == scenario.cases.end()) throw std::logic_error("the scenario lacks the case");
@@ -34,8 +34,8 @@ void run_rank(const Assignment& assignment, int rank, Backends& backends, Lifeli
   const Seed seed = make_seed(scenario.workload, scenario.seed_dir);
   const Job job(scenario.workload, seed, one->layout);
   TraceWriter trace(trace_of_rank(assignment.trace_folder, rank), to_json(job.layout));
-  const RecordedRank body{job, trace, faults, assignment.checked_steps,
-                          [&] { lifeline.note_progress(); }};
+  const RecordedRank body{
+      job, trace, faults, assignment.checked_steps, race, [&] { lifeline.note_progress(); }};
   try {
     backends.run_rank(job.layout, scenario.workload.seed, lifeline, body);
     trace.complete();
@@ -55,12 +55,14 @@ int serve(Lifeline& lifeline, const Place& place) {
     FaultPlan faults(planted);
 
     Report report;
+    std::optional<Race> race;
     try {
-      run_rank(assignment, place.rank, backends, lifeline, faults);
+      run_rank(assignment, place.rank, backends, lifeline, faults, race);
     } catch (const std::exception& error) {
       report.error = in_one_line(error);
     }
     report.struck = faults.struck();
+    if (race) report.races = {*race};
     lifeline.report(report);
     backends.disconnect();
   }

@@ -20,7 +20,7 @@ class Workforce {
 
   // As supervise(). Any thread may call it.
   virtual void run(const Layout& layout, const message::Assignment& assignment,
-                   std::vector<bool>& struck) = 0;
+                   Observations& seen) = 0;
 };
 
 }  // namespace parity

@@ -33,6 +33,7 @@ def test_a_cut_off_safetensors_file_is_refused(parity, tmp_path):
 
 
 def test_bad_arguments_are_refused(parity):
+    assert_refused(parity("chek", "small.toml"), "parity", "chek is not a command")
     assert_refused(parity("run", "small.toml", "--frobnicate"), "parity", "--frobnicate")
     assert_refused(parity("run", "absent.toml"), "absent.toml", "No such file")
     assert_refused(parity("run", "small.toml", "--inject", "site=x"), "--inject site=x", "effect")
@@ -51,3 +52,18 @@ def test_a_users_text_cannot_drive_the_terminal(parity):
     run = parity("run", "small.toml", "--layout", "schedule=\x1b[2J")
     assert run.status == 2
     assert "\x1b" not in run.stderr
+
+
+def test_an_empty_scenario_is_no_pass(parity, tmp_path):
+    (tmp_path / "empty.toml").write_text("# nothing\n")
+    assert_refused(parity("run", "empty.toml"), "empty.toml", "empty")
+
+
+def test_a_users_own_files_are_never_replaced(parity, tmp_path):
+    (tmp_path / "result.json").write_text('{"accuracy": 0.9}')
+    assert_refused(parity("run", "small.toml", "--out", "."), "./result.json", "did not write")
+    assert (tmp_path / "result.json").read_text() == '{"accuracy": 0.9}'
+
+    parity("seed", "small.toml", "--out", "seed")
+    run = parity("seed", "small.toml", "--set", "seed_dir=seed", "--out", "./seed")
+    assert_refused(run, "--out ./seed", "seed_dir")

@@ -34,13 +34,23 @@ TEST_P(PlantedFault, GradientsScaledByOnePercentFailTheirStep) {
               testing::StartsWith("gradient 2"));
 }
 
-TEST_P(PlantedFault, ADroppedEventWaitIsNamedByTheFirstTensorThatWasReadTooEarly) {
-  EXPECT_EQ(found("site=pipeline/receive_forward/wait_result,effect=skip,step=2"),
-            "activation 2 model.layers.2");
-  EXPECT_THAT(found("site=model.layers.1.mlp/all_reduce/wait_result,effect=skip,step=4"),
-              testing::EndsWith(" 4 model.layers.1"));
-  EXPECT_THAT(found("site=model.layers.1.mlp/all_reduce/wait_input,effect=skip,step=4"),
-              testing::EndsWith(" 4 model.layers.1"));
+TEST_P(PlantedFault, ADroppedEventWaitIsNamedByItsCallAndThenByTheTensorThatWasReadTooEarly) {
+  const CaseResult result = run("site=pipeline/receive_forward/wait_result,effect=skip,step=2");
+  EXPECT_EQ(first_finding(result.judgement), "protocol 2 pipeline/receive_forward");
+  EXPECT_EQ(result.judgement.findings().at(1).subject.tensor, "model.layers.2");
+  for (const std::string wait : {"wait_input", "wait_result"}) {
+    EXPECT_EQ(found("site=model.layers.1.mlp/all_reduce/" + wait + ",effect=skip,step=4"),
+              "protocol 4 model.layers.1.mlp/all_reduce");
+  }
+}
+
+TEST_P(PlantedFault, CallsWhoseRanksAgreeOnAWrongDtypeAreNamedAtAnUncheckedStep) {
+  EXPECT_EQ(found("site=pipeline/*_forward,effect=cast,step=5"),
+            "dtype 5 pipeline/receive_forward");
+  EXPECT_EQ(found("site=*.1.mlp/all_reduce,effect=cast,step=5"),
+            "dtype 5 model.layers.1.mlp/all_reduce");
+  EXPECT_EQ(found("site=lm_head.weight/reduce_scatter,effect=cast,step=5"),
+            "dtype 5 lm_head.weight/reduce_scatter");
 }
 
 TEST_P(PlantedFault, AWarmUpSendOfAnotherDtypeIsNamedBeforeTheFirstStep) {
@@ -55,6 +65,7 @@ TEST_P(PlantedFault, AWarmUpSendOfAnotherDtypeIsNamedBeforeTheFirstStep) {
 
 TEST_P(PlantedFault, ASkippedUpdateIsNamedByItsWeight) {
   EXPECT_EQ(found("site=model.norm.weight/adamw,effect=skip,step=2"), "update 2 model.norm.weight");
+  EXPECT_EQ(found("site=model.norm.weight/adamw,effect=skip,step=5"), "update 5 model.norm.weight");
 }
 
 INSTANTIATE_TEST_SUITE_P(InEveryDtype, PlantedFault, testing::Values("fp64", "fp32", "bf16"));
@@ -76,9 +87,18 @@ TEST(AFaultAtAnUncheckedStep, IsFoundInTheCurvesAndThenNamedByASecondRun) {
   EXPECT_EQ(first_finding(update.judgement), "update 5 lm_head.weight");
 }
 
-TEST(GradientsReducedInBf16, FailABf16Run) {
-  const CaseResult result = run_small("fsdp=2,dtype=bf16", {"site=*/reduce_scatter,effect=cast"});
+TEST(GradientsRoundedToBf16, FailABf16Run) {
+  const CaseResult result =
+      run_small("microbatches=2,dtype=bf16", {"site=*/accumulate,effect=cast"});
   EXPECT_EQ(first_finding(result.judgement), "dtype 1 lm_head.weight");
+}
+
+TEST(ARaceThatTheRunHappensToWin, StillFails) {
+  const CaseResult result =
+      run_small("fsdp=2", {"site=model.layers.1/reduce_scatter/wait_input,effect=skip"});
+  ASSERT_EQ(result.judgement.findings().size(), 1);
+  EXPECT_THAT(first_finding(result.judgement),
+              testing::MatchesRegex("protocol 1 model.layers.1.*/reduce_scatter"));
 }
 
 TEST(ALossThatIsNotReduced, IsNamedThoughEveryTensorIsRight) {

@@ -1,0 +1,83 @@
+#include "parallel/races.h"
+
+#include <fmt/core.h>
+
+namespace parity {
+namespace {
+
+struct NumberedEvent final : EventState {
+  Event inner;
+  Stream stream = Stream::compute;
+  Index uses = 0;  // that came before it
+};
+
+}  // namespace
+
+void note_race(std::optional<Race>& first, const Race& race) {
+  if (!first || std::pair(race.step, race.rank) < std::pair(first->step, first->rank)) first = race;
+}
+
+void RaceDetector::use(Stream stream, const Site& site, const Tensor& tensor, bool writes) {
+  if (!tensor) return;
+  const bool computes = stream == Stream::compute;
+  const Use later{uses_++, site, tensor.footprint(), writes};
+  unawaited(stream).push_back(later);
+  for (const Use& earlier : unawaited(computes ? Stream::communication : Stream::compute)) {
+    if (!(writes || earlier.writes) || !earlier.memory.overlaps(later.memory)) continue;
+    const auto verb = [](const Use& one) { return one.writes ? "writes" : "reads"; };
+    const Site& call = computes ? earlier.site : site;
+    return note_race(
+        first_,
+        {call.step, rank_, to_string(call),
+         fmt::format("an event wait is missing: {} {} memory that {} {} on the other stream",
+                     to_string(site), verb(later), to_string(earlier.site), verb(earlier))});
+  }
+}
+
+void RaceDetector::launch(Stream stream, const Site& site, const Kernel& kernel) {
+  for (const Tensor& input : inputs_of(kernel)) reads(stream, site, input);
+  for (const Tensor& output : outputs_of(kernel)) writes(stream, site, output);
+  inner().launch(stream, site, kernel);
+}
+
+void RaceDetector::upload(Stream stream, HostTensor values, const Tensor& out) {
+  writes(stream, {"host", "upload"}, out);
+  inner().upload(stream, std::move(values), out);
+}
+
+void RaceDetector::download(Stream stream, const Tensor& tensor, Receiver receive) {
+  reads(stream, {"host", "download"}, tensor);
+  inner().download(stream, tensor, std::move(receive));
+}
+
+Event RaceDetector::record(Stream stream) {
+  auto event = std::make_shared<NumberedEvent>();
+  event->inner = inner().record(stream);
+  event->stream = stream;
+  event->uses = uses_;
+  return event;
+}
+
+void RaceDetector::wait(Stream stream, const Site& site, const Event& event) {
+  const auto& numbered = static_cast<const NumberedEvent&>(*event);
+  std::deque<Use>& uses = unawaited(numbered.stream);
+  while (stream != numbered.stream && !uses.empty() && uses.front().number < numbered.uses) {
+    uses.pop_front();
+  }
+  inner().wait(stream, site, numbered.inner);
+}
+
+void RaceDetector::synchronize(Stream stream) {
+  unawaited(stream).clear();
+  inner().synchronize(stream);
+}
+
+void RaceDetectingCommunicator::issue(std::span<const Request> requests) {
+  for (const Request& request : requests) {
+    detector_.reads(Stream::communication, request.site, request.input);
+    detector_.writes(Stream::communication, request.site, request.output);
+  }
+  CommunicatorDecorator::issue(requests);
+}
+
+}  // namespace parity

@@ -54,6 +54,11 @@ CurveBand calibrate_curves(const Curves& reference, std::span<const Curves> jitt
   for (const Metric metric : kMetrics) {
     band.limit[metric] = limits_of(metric, reference[metric], jittered, working);
   }
+  // Validations are too few to give a σ of their own that can be trusted.
+  const Curve& loss_limits = band.limit[Metric::loss];
+  for (auto& [step, limit] : band.limit[Metric::val_loss]) {
+    if (loss_limits.contains(step)) limit = std::max(limit, loss_limits.at(step));
+  }
   return band;
 }
 

@@ -11,6 +11,7 @@ namespace {
 
 constexpr double kLeastScaleLimit = 0.005;
 constexpr double kScaleLimitPerNoise = 0.2;
+constexpr double kScaleNoisesInDoubt = 2.5;
 constexpr double kBf16ShareLimit = 0.99;
 constexpr Index kFewestValuesForShare = 32;
 constexpr double kOwnNormLimit = 1e-3;  // a naive fp32 sum of squares errs by half of this
@@ -28,11 +29,12 @@ double median(std::vector<double> values) {
 
 void GradientRules::add(const Assembled& c, const Target& target) {
   squares_ += dot(c.array, c.array);
-  const double factor = dot(c.array, target.exact) / dot(target.exact, target.exact);
+  const double factor = scale_of(c.array, target.exact);
   // judge_tensor() has already spoken of a gradient that is not finite.
   if (!std::isfinite(factor) || !std::isfinite(target.noise)) return;
   factors_.push_back(factor);
   noises_.push_back(target.noise);
+  scale_noise_squares_ += target.scale_noise * target.scale_noise;
   judge_bf16_share(c, target);
 }
 
@@ -60,6 +62,15 @@ void GradientRules::judge_scale() {
   const double factor = median(factors_);
   const Measurement m{Rule::scale, std::abs(factor - 1),
                       std::max(kLeastScaleLimit, kScaleLimitPerNoise * median(noises_))};
+  // In a very small model, errors do not average out and round-off itself changes the scale.
+  const double scale_noise = std::sqrt(scale_noise_squares_ / static_cast<double>(factors_.size()));
+  if (m.error > m.limit && m.error <= kScaleNoisesInDoubt * scale_noise) {
+    return judgement_.doubt(
+        fmt::format("at step {}, gradients are {:.4f} times the reference's, which round-off can "
+                    "do in so small "
+                    "a workload",
+                    step_, factor));
+  }
   judgement_.measure({Check::gradient, step_}, m, [&]() -> Explanation {
     return {fmt::format("the median weight gradient is {:.4f} times the reference's", factor)};
   });

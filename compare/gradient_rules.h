@@ -29,6 +29,7 @@ class GradientRules {
   std::vector<double> factors_;  // ⟨c, r⟩ / ⟨r, r⟩
   std::vector<double> noises_;
   double squares_ = 0;
+  double scale_noise_squares_ = 0;
 };
 
 }  // namespace parity

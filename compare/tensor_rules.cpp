@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include <fmt/core.h>
 
@@ -22,6 +23,9 @@ constexpr double kDriftLimit = 32;
 
 // With more noise than this, a bug could hide in it.
 constexpr double kMostNoise = 0.05;
+
+// The noise of a smaller tensor may be low by chance.
+constexpr double kValuesToTrustNoise = 32;
 
 double norm(Values x) {
   double squares = 0;
@@ -110,6 +114,13 @@ double relative_error(Values c, Values r) {
   return error == 0 ? 0 : error / norm(r);
 }
 
+double scale_of(const Array& c, const Array& r) {
+  const auto dot_r = [&](const Array& x) {
+    return std::inner_product(x.values.begin(), x.values.end(), r.values.begin(), 0.0);
+  };
+  return dot_r(c) / dot_r(r);
+}
+
 Target calibrate(TensorSpec spec, Dtype working, Array r, const Array& p) {
   const double noise = std::max(relative_error(p.values, r.values), unit_roundoff(working) / 2);
   const Index rows = rows_of(spec).elements();
@@ -119,7 +130,8 @@ Target calibrate(TensorSpec spec, Dtype working, Array r, const Array& p) {
     const Values exact = row(r, i, rows);
     row_noise[i] = std::max({distance(row(p, i, rows), exact), typical, noise * norm(exact)});
   }
-  return {std::move(spec), working, std::move(r), noise, std::move(row_noise)};
+  const double scale_noise = std::abs(scale_of(p, r) - 1);
+  return {std::move(spec), working, std::move(r), noise, std::move(row_noise), scale_noise};
 }
 
 void judge_tensor(const Assembled& c, const Target& target, Judgement& judgement) {
@@ -137,6 +149,13 @@ void judge_tensor(const Assembled& c, const Target& target, Judgement& judgement
   const Measurement whole{
       Rule::tensor, relative_error(c.array.values, target.exact.values),
       target.working == Dtype::fp64 ? kFp64Limit : limits.tensor * target.noise};
+  const auto values = static_cast<double>(target.exact.values.size());
+  if (target.working != Dtype::fp64 && whole.share() > 1 &&
+      whole.share() <= kValuesToTrustNoise / values) {
+    return judgement.doubt(fmt::format(
+        "at step {}, {} is off by {:.2g}, and has too few values to tell that from round-off",
+        c.key.step, describe(c.key), whole.error));
+  }
   const auto explain = [&] { return explain_difference(c, target.exact, whole, "the reference"); };
   if (judgement.measure(subject, whole, explain)) judge_rows(c, target, subject, judgement);
 }

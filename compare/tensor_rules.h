@@ -16,12 +16,16 @@ struct Target {
   Array exact;
   double noise = 0;               // n = max(‖p − r‖ / ‖r‖, u/2)
   std::vector<double> row_noise;  // max(‖pᵢ − rᵢ‖, its RMS over rows, n‖rᵢ‖)
+  double scale_noise = 0;         // |⟨p, r⟩ / ⟨r, r⟩ − 1|
 };
 
 Target calibrate(TensorSpec spec, Dtype working, Array r, const Array& p);
 
 // ‖c − r‖ / ‖r‖, and zero where both are zero.
 double relative_error(std::span<const double> c, std::span<const double> r);
+
+// ⟨c, r⟩ / ⟨r, r⟩
+double scale_of(const Array& c, const Array& r);
 
 // The whole tensor, then its zeros, then its worst row. Gives one finding at most.
 void judge_tensor(const Assembled& c, const Target& target, Judgement& judgement);

@@ -13,7 +13,13 @@ namespace {
 
 using reference::Evaluation;
 
-constexpr int kJitteredRuns = 4;
+constexpr int kLeastJitteredRuns = 4;
+
+// A short run has few points to pool, and a σ from few points can be low by chance.
+int jittered_runs(int steps) {
+  constexpr int kLeastPoints = 16;
+  return std::max(kLeastJitteredRuns, static_cast<int>(ceil_div(kLeastPoints, steps)));
+}
 
 double jitter_size(Dtype dtype) { return unit_roundoff(dtype) * (dtype == Dtype::bf16 ? 0.5 : 2); }
 
@@ -83,13 +89,15 @@ Oracle::Oracle(const Workload& workload, const Seed& seed, const std::set<Dtype>
     : workload_(workload), seed_(seed), pool_(pool), passes_(memory.remembered_passes) {
   // Run 0 is the exact one, and each dtype's jittered runs follow.
   const std::vector<Dtype> listed(dtypes.begin(), dtypes.end());
-  std::vector<reference::Run> runs(1 + kJitteredRuns * listed.size());
+  const int draws = jittered_runs(workload.training.steps);
+  std::vector<reference::Run> runs(1 + draws * listed.size());
   pool.for_each(std::ssize(runs), memory.jobs, [&](Index i) {
-    const Dtype dtype = i == 0 ? Dtype::fp64 : listed[(i - 1) / kJitteredRuns];
-    const reference::Jitter jitter{i == 0 ? 0 : jitter_size(dtype),
-                                   static_cast<int>(i % kJitteredRuns)};
+    const Dtype dtype = i == 0 ? Dtype::fp64 : listed[(i - 1) / draws];
+    const reference::Jitter jitter{i == 0 ? 0 : jitter_size(dtype), static_cast<int>(i % draws)};
     runs[i] = reference::train(workload, seed, dtype, jitter);
-    if (dtype != Dtype::fp64 || !dtypes.contains(Dtype::fp64)) runs[i].final_weights.clear();
+    if (dtype != Dtype::fp64 || !dtypes.contains(Dtype::fp64) || i > kLeastJitteredRuns) {
+      runs[i].final_weights.clear();
+    }
   });
 
   curves_ = runs.front().curves;
@@ -97,7 +105,7 @@ Oracle::Oracle(const Workload& workload, const Seed& seed, const std::set<Dtype>
   auto run = runs.begin() + 1;
   for (const Dtype dtype : listed) {
     std::vector<Curves> jittered;
-    for (int draw = 0; draw < kJitteredRuns; ++draw, ++run) {
+    for (int draw = 0; draw < draws; ++draw, ++run) {
       jittered.push_back(run->curves);
       for (const auto& [name, weight] : run->final_weights) {
         drifts_[name] =

@@ -35,6 +35,15 @@ std::string tensor_outcome(const Target& target, const Array& c) {
   return outcome([&](Judgement& j) { judge_tensor({target.spec.key, c}, target, j); });
 }
 
+TEST(TensorRule, DoubtsASmallExcessInATensorOfFewValues) {
+  const Array r = random_array({8}, "r");
+  const Target target =
+      calibrate({{1, Kind::gradient, "w"}, Dtype::fp32, r.shape}, Dtype::bf16, r, scaled(r, 1.01));
+  EXPECT_EQ(tensor_outcome(target, scaled(r, 1.039)), "pass");
+  EXPECT_EQ(tensor_outcome(target, scaled(r, 1.15)), "doubt");
+  EXPECT_EQ(tensor_outcome(target, scaled(r, 1.17)), "tensor");
+}
+
 TEST(TensorRule, AllowsItsMultipleOfTheNoiseAndNoMore) {
   for (const auto& [dtype, noise, limit] :
        {std::tuple{Dtype::fp32, 1e-6, 32e-6}, std::tuple{Dtype::fp32, 0.0, 32 * 0x1p-25},
@@ -84,8 +93,10 @@ TEST(LossRule, TightensWithTheTokensButLeavesRoomToRoundTheLoss) {
   EXPECT_EQ(loss_outcome(kNaN, 100), "loss");
 }
 
-std::string gradient_outcome(const Array& c, Index terms, double norm_factor = 1) {
-  const Target target = target_with_noise(0.01, Dtype::bf16);
+std::string gradient_outcome(const Array& c, Index terms, double norm_factor = 1,
+                             double scale_noise = 0.002) {
+  Target target = target_with_noise(0.01, Dtype::bf16);
+  target.scale_noise = scale_noise;
   double squares = 0;
   for (const double value : c.values) squares += value * value;
   return outcome([&](Judgement& judgement) {
@@ -101,6 +112,7 @@ TEST(GradientRules, SeeASmallFactorSumsInBf16AndAWrongNorm) {
   const Array rounded = widen(narrow(r, Dtype::bf16));
   EXPECT_EQ(gradient_outcome(scaled(r, 1.004), 2), "pass");
   EXPECT_EQ(gradient_outcome(scaled(r, 1.01), 2), "scale");
+  EXPECT_EQ(gradient_outcome(scaled(r, 1.01), 2, 1, /*scale_noise=*/0.005), "doubt");
   EXPECT_EQ(gradient_outcome(rounded, 2), "bf16_share");
   EXPECT_EQ(gradient_outcome(rounded, 1), "pass");
   EXPECT_EQ(gradient_outcome(r, 2, 1.002), "own_norm");

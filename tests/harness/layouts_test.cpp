@@ -68,6 +68,19 @@ TEST(APass, SaysWhatWasNeverExercised) {
               testing::ElementsAre(testing::HasSubstr("clipped"), testing::HasSubstr("validates")));
 }
 
+TEST(AWorkloadTooSmallForBf16, IsInconclusiveAndNoFailure) {
+  const CaseResult result = run_small("dtype=bf16", {}, {"model.vocab_size=2"});
+  EXPECT_EQ(result.verdict(), Verdict::inconclusive) << first_finding(result.judgement);
+}
+
+TEST(ASingleStep, IsCalibratedWellEnoughToPass) {
+  EXPECT_TRUE(passes(run_small("fsdp=2,tp=2,dtype=bf16", {},
+                               {"seed=2", "training.steps=1", "data.global_batch=2",
+                                "data.seq_len=16", "model.vocab_size=512", "model.hidden_size=64",
+                                "model.intermediate_size=192", "model.num_hidden_layers=2",
+                                "model.num_attention_heads=8", "model.num_key_value_heads=4"})));
+}
+
 TEST(ADivergingWorkload, IsNeitherAPassNorTheEnginesFault) {
   EXPECT_EQ(run_small("tp=2", {}, {"training.lr=1e30"}).verdict(), Verdict::inconclusive);
 }

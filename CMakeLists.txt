@@ -17,5 +17,6 @@ add_subdirectory(harness)
 
 if(PARITY_TESTS)
   enable_testing()
+  add_subdirectory(benchmarks)
   add_subdirectory(tests)
 endif()

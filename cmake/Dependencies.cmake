@@ -8,6 +8,17 @@ find_package(HDF5 1.10.7 REQUIRED COMPONENTS C)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(tomlplusplus 3.3 REQUIRED)
 
+# Shared HDF5 would bring some thirty more libraries along, through curl.
+if(PARITY_RELOCATABLE)
+  foreach(name hdf5 sz aec z)
+    find_library(${name}_ARCHIVE lib${name}.a PATH_SUFFIXES hdf5/serial REQUIRED)
+    list(APPEND archives ${${name}_ARCHIVE})
+  endforeach()
+  set_property(TARGET HDF5::HDF5 PROPERTY INTERFACE_LINK_LIBRARIES ${archives} ${CMAKE_DL_LIBS})
+  set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+  set(CMAKE_INSTALL_RPATH "$ORIGIN/../lib")
+endif()
+
 function(find_header_library target header)
   find_path(${target}_INCLUDE_DIR ${header} REQUIRED)
   add_library(${target} INTERFACE IMPORTED)

@@ -1,6 +1,7 @@
 option(PARITY_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(PARITY_WERROR "Treat compiler warnings as errors" OFF)
-option(PARITY_TESTS "Build the tests" OFF)
+option(PARITY_TESTS "Build the tests and benchmarks" OFF)
+option(PARITY_RELOCATABLE "Link HDF5 statically, and look for libraries in ../lib" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)

@@ -1,0 +1,2 @@
+add_executable(step_benchmark step.cpp)
+target_link_libraries(step_benchmark PRIVATE parity_harness parity_nvidia)

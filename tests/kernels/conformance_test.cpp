@@ -350,6 +350,19 @@ TEST_P(EveryDevice, MemoryIsNotReusedWhileAStreamStillNeedsIt) {
   EXPECT_EQ(read(copies), right);
 }
 
+TEST_P(EveryDevice, ASecondStreamWaitsForTheEarlierOwnerOfItsMemory) {
+  const Site site{"test", "kernel"};
+  for (int round = 0; round < 16; ++round) {
+    device->launch(Stream::communication, site, Fill{empty({200}), 1});
+    const Tensor x = empty({200});
+    device->launch(Stream::communication, site, Fill{x.view(0, {100}), 2});
+    run(Fill{x.view(100, {100}), 2});
+    device->synchronize(Stream::compute);
+    device->synchronize(Stream::communication);
+    ASSERT_EQ(read(x), M::Constant(1, 200, 2));
+  }
+}
+
 TEST_P(EveryDevice, RefusesAKernelWhoseTensorsDoNotFit) {
   EXPECT_THROW(run(Add{random({3}), random({4}), empty({3})}), std::logic_error);
   EXPECT_THROW(run(Matmul{random({2, 3}), random({4, 2}), empty({2, 2})}), std::logic_error);

@@ -145,7 +145,7 @@ void OwnProcesses::run(const Layout& layout, const message::Assignment& assignme
 
 int serve_own_supervisor() {
   const auto rank = started_rank();
-  const auto invitation = message::parse_invitation(environment(kInvitationVariable).value_or(""));
+  auto invitation = message::parse_invitation(environment(kInvitationVariable).value_or(""));
   if (!rank || !invitation) {
     throw InputError({{"parity rank"}, "only parity itself starts this command", "use parity run"});
   }

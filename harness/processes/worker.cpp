@@ -78,9 +78,10 @@ std::optional<int> try_to_serve(int rank, const Invitation& invitation) {
     Socket::wait_for_any(std::array{&link.socket()}, kTick);
     std::vector<Any> messages = link.receive();
     if (messages.empty()) continue;
-    if (const auto* dismissal = std::get_if<Dismissal>(&messages[0])) return dismissal->exit_status;
-    if (!std::holds_alternative<Welcome>(messages[0])) break;
-    const Welcome welcome = std::get<Welcome>(messages[0]);
+    if (const auto* dismissal = std::get_if<Dismissal>(&messages.front()))
+      return dismissal->exit_status;
+    if (!std::holds_alternative<Welcome>(messages.front())) break;
+    const Welcome welcome = std::get<Welcome>(messages.front());
     Lifeline lifeline(std::move(link), welcome, std::move(messages));
     return serve(lifeline, welcome.place);
   }

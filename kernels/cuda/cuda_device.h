@@ -4,7 +4,7 @@
 
 #include "kernels/device.h"
 
-struct CUstream_st;
+struct CUstream_st;  // NOLINT(readability-identifier-naming): what cudaStream_t points to
 
 namespace parity {
 

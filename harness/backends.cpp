@@ -1,6 +1,8 @@
 #include "harness/backends.h"
 
 #include <cstdlib>
+#include <set>
+#include <sstream>
 
 #include <fmt/core.h>
 
@@ -47,16 +49,33 @@ void let_ranks_share_cards(const Place& place) {
   if (is_loopback(place.address)) by_default("NCCL_SOCKET_IFNAME", "lo");
 }
 
-void broadcast_through_folder(const Place& place, std::span<std::byte> bytes) {
-  const Path path = Path(place.folder) / "nccl-id";
-  char* const text = reinterpret_cast<char*>(bytes.data());
-  if (place.rank == 0) {
-    return write_atomically(path, [&](std::ostream& file) { file.write(text, std::ssize(bytes)); });
-  }
+// A value that one process leaves in the case's folder for the others.
+void post(const Place& place, const std::string& name, std::string_view bytes) {
+  write_atomically(Path(place.folder) / name, [&](std::ostream& file) { file << bytes; });
+}
+
+std::string fetch(const Place& place, const std::string& name) {
+  const Path path = Path(place.folder) / name;
   if (!appears_within(path, place.patience)) {
-    throw std::runtime_error("rank 0 never wrote " + path.string());
+    throw std::runtime_error("no other rank wrote " + path.string());
   }
-  open_for_reading(path).read(text, std::ssize(bytes));
+  return (std::ostringstream() << open_for_reading(path).rdbuf()).str();
+}
+
+// Over the whole job, because NCCL reads its settings only once.
+bool do_processes_share_a_card(const Place& place) {
+  std::string own = fmt::format("none {}", place.rank);
+  if constexpr (kHasCuda) {
+    if (!why_no_cuda_card()) {
+      own = host_name() + " " + cuda_bus_id(place.local_rank % count_cuda_cards());
+    }
+  }
+  post(place, fmt::format("card{}", place.rank), own);
+  std::set<std::string> cards;
+  for (int rank = 0; rank < place.processes; ++rank) {
+    cards.insert(fetch(place, fmt::format("card{}", rank)));
+  }
+  return std::ssize(cards) < place.processes;
 }
 
 }  // namespace
@@ -106,12 +125,16 @@ std::optional<std::string> mpi_launcher() {
   return std::filesystem::exists(PARITY_MPIEXEC, absent) ? PARITY_MPIEXEC : "mpiexec";
 }
 
-void Backends::prepare([[maybe_unused]] const Layout& layout, SideChannel& channel) {
+void Backends::prepare(const Layout& layout, SideChannel& channel) {
   const WaitingForPeers waiting(channel);
   if constexpr (kHasMpi) {
     const bool needed = layout.transport == TransportKind::mpi ||
                         (layout.transport == TransportKind::nccl && place_.under_mpi);
     if (needed && !mpi_) mpi_ = connect_mpi(place_.rank, place_.processes);
+  }
+  if (layout.transport == TransportKind::nccl) {
+    shares_cards_ = do_processes_share_a_card(place_);
+    if (shares_cards_) let_ranks_share_cards(place_);
   }
 }
 
@@ -134,7 +157,6 @@ void Backends::run_rank(const Layout& layout, std::uint64_t seed, SideChannel& c
 
 void Backends::run_over_nccl([[maybe_unused]] int world, SideChannel& channel,
                              const RankBody& body) {
-  if (place_.local_processes > count_cards(DeviceKind::cuda)) let_ranks_share_cards(place_);
   [[maybe_unused]] const Broadcast share_id = [&](std::span<std::byte> id) {
     const WaitingForPeers waiting(channel);
     broadcast(world, id);
@@ -147,7 +169,12 @@ void Backends::run_over_nccl([[maybe_unused]] int world, SideChannel& channel,
 }
 
 void Backends::broadcast(int world, std::span<std::byte> bytes) {
-  if (!mpi_) return broadcast_through_folder(place_, bytes);
+  if (!mpi_) {
+    char* const text = reinterpret_cast<char*>(bytes.data());
+    if (place_.rank == 0) post(place_, "nccl-id", {text, bytes.size()});
+    fetch(place_, "nccl-id").copy(text, bytes.size());
+    return;
+  }
   if (place_.rank > 0) return mpi_->exchange({}, std::array{Wire::Message{0, 0, bytes}});
   std::vector<Wire::Message> sends;
   for (int peer = 1; peer < world; ++peer) sends.push_back({peer, 0, bytes});

@@ -43,6 +43,9 @@ class Backends {
   // All the processes call this together, also those that the layout leaves idle.
   void prepare(const Layout& layout, SideChannel& channel);
 
+  // After prepare() for nccl: whether it has to go through sockets.
+  bool shares_cards() const { return shares_cards_; }
+
   // Connects to the other ranks and runs `body`.
   void run_rank(const Layout& layout, std::uint64_t seed, SideChannel& channel,
                 const RankBody& body);
@@ -55,6 +58,7 @@ class Backends {
   void broadcast(int world, std::span<std::byte> bytes);
 
   Place place_;
+  bool shares_cards_ = false;
   std::unique_ptr<Wire> mpi_;
   std::unique_ptr<ThreadPool> pool_;
   std::unique_ptr<Device> device_;

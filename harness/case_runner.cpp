@@ -23,6 +23,7 @@ CaseResult run_and_judge(const Attempt& attempt, const Means& means, std::vector
                      {race->message, {race->rank}}});
   }
   judge_trace(Trace(traces), attempt.one.layout, means.oracle, result, std::move(known));
+  for (const std::string& note : ending.seen.notes) result.judgement.note(note);
   if (ending.deadlock) result.judgement.fail(*ending.deadlock);
 
   // Else a mistyped site would look like a fault that was missed.

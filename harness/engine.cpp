@@ -45,7 +45,9 @@ void run_in_processes(const Attempt& attempt, Workforce& workforce, Ending& endi
   for (int rank = 0; rank < attempt.one.layout.world(); ++rank) {
     std::filesystem::remove(ending.traces.emplace_back(trace_of_rank(attempt.folder, rank)));
   }
-  const ScratchFolder meeting(attempt.folder / (".meeting-" + random_name()));
+  // A new name each time, since other machines may remember what an old folder held.
+  const ScratchFolder meetings(attempt.folder / ".meetings");
+  const ScratchFolder meeting(meetings.path() / random_name());
   std::vector<std::string> faults;
   for (const Fault& fault : attempt.faults) faults.push_back(fault.text);
   workforce.run(attempt.one.layout,

@@ -42,20 +42,17 @@ int report_errors(const Arguments& arguments, const std::function<int()>& comman
   return kBadInput;
 }
 
-// Whatever happens from here on, an earlier run's verdict must not be taken for this one's.
-void remove_earlier_result(const Path& file) {
-  std::error_code absent;
-  if (std::filesystem::exists(file, absent) && !is_result(file)) {
-    throw InputError({file.string(), "this file exists, and parity did not write it",
-                      "choose another folder with --out, or move the file away"});
-  }
-  std::filesystem::remove(file, absent);
-}
-
 int judge(const Arguments& arguments, const Recruit& recruit) {
   const Path result_file = Path(arguments.out) / "result.json";
-  remove_earlier_result(result_file);
+  // Whatever happens from here on, an earlier run's verdict must not be taken for this one's.
+  std::error_code absent;
+  if (is_result(result_file)) std::filesystem::remove(result_file, absent);
   Workforce& workforce = recruit();
+  if (std::filesystem::exists(result_file, absent)) {
+    throw InputError({result_file.string(),
+                      "this file exists, and parity did not write it or cannot remove it",
+                      "choose another folder with --out, or move the file away"});
+  }
 
   MatrixOptions options{arguments.out, usable_cores(), arguments.jobs, arguments.keep_traces};
   options.progress = [](const std::string& line) { fmt::print(stderr, "{}\n", line); };
@@ -75,7 +72,8 @@ int judge(const Arguments& arguments, const Recruit& recruit) {
 
 int run(const Arguments& arguments) {
   const auto launcher = find_launcher();
-  if (!launcher || launcher->processes == 1) {
+  // One process may start others, except that mpirun refuses to run under itself.
+  if (!launcher || (launcher->processes == 1 && launcher->mpi != Launcher::Mpi::present)) {
     OwnProcesses workforce(arguments.timeout);
     return judge(arguments, [&]() -> Workforce& { return workforce; });
   }

@@ -13,6 +13,7 @@ namespace parity {
 struct Observations {
   std::vector<bool> struck;  // by fault
   std::optional<Race> first_race;
+  std::set<std::string> notes;
 };
 
 // The body of a rank that trains with the planted faults, and is recorded.

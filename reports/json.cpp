@@ -96,6 +96,8 @@ std::string to_json(const RunResult& result) {
 }
 
 bool is_result(const Path& file) {
+  std::error_code absent;
+  if (!std::filesystem::is_regular_file(file, absent)) return false;
   const auto top_level = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
     return depth < 2;
   };

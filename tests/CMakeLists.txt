@@ -44,4 +44,7 @@ if(PARITY_HAS_CUDA)
   parity_test(stand_in_tests PREFIX StandIn. FILTER "*cuda*:Cuda*"
               SOURCES stand_ins/engine_test.cpp stand_ins/rules_test.cpp
               LINKS conformance stand_ins)
+  if(PARITY_HAS_NCCL)
+    target_sources(stand_in_tests PRIVATE stand_ins/nccl_test.cpp)
+  endif()
 endif()

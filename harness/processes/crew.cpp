@@ -49,6 +49,9 @@ void Crew::gather(int processes, bool under_mpi, const std::function<void()>& ch
     place.patience = 10 * timeout_;
     member.link.send(Welcome{place, timeout_});
   }
+  heartbeat_ = std::jthread([this](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(kTick)) tell_all(Order::stay);
+  });
 }
 
 // A caller whose first words are not ours is dropped.
@@ -97,8 +100,13 @@ std::string Crew::describe(int rank) const {
   return fmt::format("rank {} (process {} on {})", rank, member.pid, member.host);
 }
 
+void Crew::tell(int rank, const Any& message) const {
+  const std::lock_guard lock(sending_);
+  members_.at(rank).link.send(message);
+}
+
 void Crew::tell_all(const Any& message) const {
-  for (const auto& [rank, member] : members_) member.link.send(message);
+  for (const auto& [rank, member] : members_) tell(rank, message);
 }
 
 void Crew::wait_for_news() const {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <mutex>
+#include <thread>
+
 #include "harness/processes/messages.h"
 
 namespace parity {
@@ -27,6 +30,7 @@ class Crew {
   // "rank 3 (process 4711 on node7)"
   std::string describe(int rank) const;
 
+  void tell(int rank, const message::Any& message) const;
   void tell_all(const message::Any& message) const;
   void wait_for_news() const;
 
@@ -41,6 +45,8 @@ class Crew {
   std::string token_;
   double timeout_;
   std::map<int, Member> members_;
+  mutable std::mutex sending_;
+  std::jthread heartbeat_;  // shows the workers that this process runs, also between cases
 };
 
 // 128 random bits, in hexadecimal.

@@ -36,7 +36,7 @@ void Lifeline::serve(const std::stop_token& stop) {
     const double now = watch.seconds();
 
     const std::lock_guard lock(mutex_);
-    if (!messages.empty() || !in_case_) last_heard = now;
+    if (!messages.empty()) last_heard = now;
     if (now - last_heard > timeout_) abandon(rank_, "the judging process, rank 0, has stalled");
     for (Any& message : messages) take(std::move(message));
     if (in_case_ && now - last_status >= kTick.count()) {
@@ -52,8 +52,9 @@ void Lifeline::take(Any message) {
     cleared_.push_back(std::move(clearance->places));
   } else if (const auto* order = std::get_if<Order>(&message)) {
     halted_ = halted_ || *order == Order::halt;
-    in_case_ = in_case_ && *order != Order::disconnect;
-    if (!in_case_) ++cases_ended_;
+    if (*order != Order::disconnect) return;
+    in_case_ = false;
+    ++cases_ended_;
   } else if (auto* assignment = std::get_if<Assignment>(&message)) {
     tasks_.emplace_back(std::move(*assignment));
     in_case_ = true;

@@ -49,7 +49,7 @@ namespace message {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, token, rank, pid, host, version)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Announcement, calls)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Status, progress, waiting, starved_after)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, error, struck, races)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, error, struck, races, notes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Welcome, place, timeout)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, scenario, case_name, checked_steps, faults,
                                    trace_folder, meeting_folder)

@@ -36,6 +36,7 @@ struct Report {
   std::string error;  // empty if it reached its end or was halted
   std::vector<bool> struck;
   std::vector<Race> races;  // its first, if any
+  std::set<std::string> notes;
 };
 
 // From the supervisor.

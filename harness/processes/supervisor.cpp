@@ -24,15 +24,12 @@ class Supervisor {
   void run(const Assignment& assignment) {
     crew_.tell_all(assignment);
     bool halted = false;
-    for (double last_sign = 0; error_ || !std::ranges::all_of(ranks_, &Rank::reported);) {
+    while (error_ || !std::ranges::all_of(ranks_, &Rank::reported)) {
       listen();
       require_health();
       if (!halted && is_stuck()) {
         halted = true;
         crew_.tell_all(Order::halt);
-      } else if (now_ - last_sign > 4 * kTick.count()) {
-        last_sign = now_;
-        crew_.tell_all(Order::stay);
       }
     }
     crew_.tell_all(Order::disconnect);
@@ -68,7 +65,7 @@ class Supervisor {
   void hear(int rank, const Announcement& announcement) {
     for (auto& [party, places] : referee_.announce(rank, announcement.calls)) {
       ++ranks_[party].clearances;
-      crew_.members().at(party).link.send(Clearance{std::move(places)});
+      crew_.tell(party, Clearance{std::move(places)});
     }
   }
 
@@ -84,6 +81,7 @@ class Supervisor {
       if (report.struck[i]) seen_.struck.at(i) = true;
     }
     for (const Race& race : report.races) note_race(seen_.first_race, race);
+    seen_.notes.insert(report.notes.begin(), report.notes.end());
     if (report.error.empty() || error_) return;
     error_ = {fmt::format("{} failed: {}", crew_.describe(rank), report.error), now_};
   }

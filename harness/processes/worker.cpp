@@ -18,18 +18,21 @@ namespace {
 using namespace message;
 
 void run_rank(const Assignment& assignment, int rank, Backends& backends, Lifeline& lifeline,
-              FaultPlan& faults, std::optional<Race>& race) {
+              FaultPlan& faults, std::optional<Race>& race, Report& report) {
   const Scenario scenario = read_scenario(assignment.scenario);
   const auto one = std::ranges::find(scenario.cases, assignment.case_name, &Case::name);
   if (one == scenario.cases.end()) throw std::logic_error("the scenario lacks the case");
-  backends.move_to(assignment.meeting_folder);
-  backends.prepare(one->layout, lifeline);
-  if (rank >= one->layout.world()) return;
   if (!appears(assignment.meeting_folder)) {
     throw InputError({assignment.trace_folder,
                       "this process does not see the folder that rank 0 made",
                       "put --out on a file system that all the machines share"});
   }
+  backends.move_to(assignment.meeting_folder);
+  backends.prepare(one->layout, lifeline);
+  if (one->layout.transport == TransportKind::nccl && backends.shares_cards()) {
+    report.notes = {"processes shared a card, so NCCL used sockets, not NVLink or InfiniBand"};
+  }
+  if (rank >= one->layout.world()) return;
 
   const Seed seed = make_seed(scenario.workload, scenario.seed_dir);
   const Job job(scenario.workload, seed, one->layout);
@@ -57,7 +60,7 @@ int serve(Lifeline& lifeline, const Place& place) {
     Report report;
     std::optional<Race> race;
     try {
-      run_rank(assignment, place.rank, backends, lifeline, faults, race);
+      run_rank(assignment, place.rank, backends, lifeline, faults, race, report);
     } catch (const std::exception& error) {
       report.error = in_one_line(error);
     }

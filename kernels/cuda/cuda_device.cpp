@@ -120,6 +120,12 @@ int count_cuda_cards() {
   return cards;
 }
 
+std::string cuda_bus_id(int card) {
+  std::array<char, 32> id{};
+  check(cudaDeviceGetPCIBusId(id.data(), id.size(), card), "identifying a card");
+  return id.data();
+}
+
 std::unique_ptr<CudaDevice> open_cuda_device(int card) { return std::make_unique<Card>(card); }
 
 }  // namespace parity

@@ -22,6 +22,10 @@ class CudaDevice : public Device {
 std::optional<std::string> why_no_cuda_card();
 
 int count_cuda_cards();
+
+// The same for all processes of a machine, whichever cards each of them sees.
+std::string cuda_bus_id(int card);
+
 std::unique_ptr<CudaDevice> open_cuda_device(int card);
 
 }  // namespace parity

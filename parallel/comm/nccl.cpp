@@ -32,15 +32,7 @@ ncclConfig_t non_blocking() {
   return config;
 }
 
-// NCCL may write the handle after the call that makes it has returned, so this never moves.
 struct Comm {
-  Comm() = default;
-  Comm(const Comm&) = delete;
-  Comm& operator=(const Comm&) = delete;
-  ~Comm() {
-    if (handle != nullptr) cuda::warn_unless_success(ncclCommAbort(handle), "closing NCCL");
-  }
-
   // Throws for an error in any of its work.
   bool is_ready() const {
     if (handle == nullptr) return false;
@@ -51,6 +43,30 @@ struct Comm {
   }
 
   ncclComm_t handle = nullptr;
+};
+
+// A rank's communicators. NCCL may write a handle after its call has returned, so they never move.
+struct Comms {
+  Comms() = default;
+  Comms(const Comms&) = delete;
+  Comms& operator=(const Comms&) = delete;
+
+  // In one group: alone, an abort would wait for a kernel that another communicator has left stuck.
+  ~Comms() {
+    if (world.handle == nullptr) return;
+    const auto closing = [](ncclResult_t status) {
+      if (status != ncclInProgress) cuda::warn_unless_success(status, "closing NCCL");
+    };
+    closing(ncclGroupStart());
+    for (const Comm& comm : groups) {
+      if (comm.handle != nullptr) closing(ncclCommAbort(comm.handle));
+    }
+    closing(ncclCommAbort(world.handle));
+    closing(ncclGroupEnd());
+  }
+
+  Comm world;
+  std::deque<Comm> groups;
 };
 
 ncclResult_t enqueue(const Request& request, ncclComm_t comm, cudaStream_t stream) {
@@ -89,8 +105,8 @@ class Nccl final : public NcclTransport, Communicator, DeviceDecorator {
     if (rank == 0) check(ncclGetUniqueId(&id), "making an id");
     broadcast(std::as_writable_bytes(std::span(id.internal)));
     ncclConfig_t config = non_blocking();
-    check(ncclCommInitRankConfig(&world_.handle, world, id, rank, &config), "starting");
-    poll("starting", [&] { return world_.is_ready(); });
+    check(ncclCommInitRankConfig(&comms_.world.handle, world, id, rank, &config), "starting");
+    poll("starting", [&] { return comms_.world.is_ready(); });
   }
 
   void run(const RankBody& body) override { body(*this, *this); }
@@ -98,11 +114,12 @@ class Nccl final : public NcclTransport, Communicator, DeviceDecorator {
   int rank() const override { return rank_; }
 
   void join(const GroupPtr& group) override {
-    Comm& comm = *(by_group_[*group] = &groups_.emplace_back());
+    Comm& comm = *(by_group_[*group] = &comms_.groups.emplace_back());
     ncclConfig_t config = non_blocking();
     const std::string action = fmt::format("making the {} group", group->name);
-    check(ncclCommSplit(world_.handle, group->ranks.front(), rank_, &comm.handle, &config), action);
-    poll(action, [&] { return world_.is_ready() && comm.is_ready(); });
+    check(ncclCommSplit(comms_.world.handle, group->ranks.front(), rank_, &comm.handle, &config),
+          action);
+    poll(action, [&] { return comms_.world.is_ready() && comm.is_ready(); });
   }
 
   // All communicators share one stream and one thread, which gives the one launch order.
@@ -141,7 +158,7 @@ class Nccl final : public NcclTransport, Communicator, DeviceDecorator {
   }
 
   bool all_ready() const {
-    return std::ranges::all_of(groups_, [](const Comm& comm) { return comm.is_ready(); });
+    return std::ranges::all_of(comms_.groups, [](const Comm& comm) { return comm.is_ready(); });
   }
 
   // Throws for an error of CUDA or NCCL.
@@ -164,8 +181,7 @@ class Nccl final : public NcclTransport, Communicator, DeviceDecorator {
   CudaDevice& device_;
   SideChannel& channel_;
   Seconds patience_;
-  std::deque<Comm> groups_;
-  Comm world_;  // aborted first: that ends a split that may still write into groups_
+  Comms comms_;
   std::map<Group, Comm*> by_group_;
 };
 

@@ -25,6 +25,7 @@ def test_a_mesh_passes_in_every_dtype_on_the_stand_ins(parity, tmp_path, transpo
     env["TMPDIR"] = str(tmp_path)
     run = parity("run", "small.toml", "--json", "--layout", layout, binary=STAND_IN, env=env)
     assert [case["verdict"] for case in run.json["cases"]] == ["pass"] * 3
+    assert ("shared a card" in run.stdout) == (transport == "nccl" and cards == 1)
 
 
 def test_a_dropped_wait_between_cuda_and_nccl_gives_wrong_values(parity, tmp_path):

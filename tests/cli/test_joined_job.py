@@ -19,6 +19,7 @@ from processes import (
     require,
     started,
     statuses,
+    wait_until,
 )
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
@@ -147,6 +148,33 @@ def test_the_others_name_a_lost_judge(tmp_path, sent, words):
         os.kill(pid_of_rank(tmp_path, 0, world=2), sent)
         assert statuses(running[1:]) == [2]
     assert f"rank 0, has {words}" in output_of(tmp_path)
+
+
+def test_the_others_do_not_wait_for_ever_on_a_judge_that_stalls_between_cases(tmp_path):
+    command = [*run("tp=2"), *LONG, "--timeout", "3"]
+    with started(tmp_path, *[(command, as_torchrun(rank, 2)) for rank in range(2)]) as running:
+        wait_until(lambda: "training the reference" in output_of(tmp_path), "it did not start")
+        running[0].send_signal(signal.SIGSTOP)
+        assert statuses(running[1:]) == [2]
+
+
+def test_processes_that_each_see_a_card_of_their_own_share_none(tmp_path):
+    require(STAND_IN, "nccl")
+    command = run("tp=2,device=cuda,transport=nccl", binary=STAND_IN)
+    variables = [as_srun(rank, 2) | {"PARITY_STAND_IN_FIRST_CARD": str(rank)} for rank in range(2)]
+    with started(tmp_path, *[(command, env) for env in variables]) as running:
+        assert statuses(running) == [0, 0]
+    assert "shared a card" not in output_of(tmp_path)
+
+
+def test_several_scenarios_and_a_seed_folder_reach_every_process(parity, tmp_path):
+    require(PARITY, "gloo")
+    parity("seed", "small.toml", "--set", "seed=5", "--out", "my seed")
+    (tmp_path / "stored one.toml").write_text('seed_dir = "my seed"\ntraining.steps = 2\n')
+    command = [*run("tp=2,transport=gloo"), "stored one.toml"]
+    with started(tmp_path, *[(command, as_torchrun(rank, 2)) for rank in range(2)]) as running:
+        assert statuses(running) == [0, 0]
+    assert verdicts(tmp_path) == ["pass"] * 2
 
 
 @pytest.fixture

@@ -74,8 +74,8 @@ def test_a_fault_is_a_finding_and_no_hang(run_over, tmp_path, layout, fault, che
     ("sent", "words"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "stalled")], ids=["kill", "stop"]
 )
 def test_a_lost_rank_is_named_and_nothing_is_left(run_over, tmp_path, sent, words):
-    with started(tmp_path, run_over("fsdp=2,tp=2", *LONG, "--timeout", "5")) as running:
-        pid = pid_of_rank(tmp_path, 2, world=4)
+    with started(tmp_path, run_over(MESH, *LONG, "--timeout", "10")) as running:
+        pid = pid_of_rank(tmp_path, 2, world=8)
         os.kill(pid, sent)
         assert statuses(running) == [2]
         assert not processes_of(tmp_path)

@@ -143,8 +143,15 @@ TEST_P(EveryDevice, NaNIsNeverLost) {
 }
 
 TEST_P(EveryDevice, Matmul) {
-  for (const auto& [m, n, k] : std::initializer_list<std::array<Index, 3>>{
-           {1, 1, 1}, {7, 5, 3}, {0, 4, 4}, {4, 0, 4}, {3, 4, 0}, {135, 17, 9}, {5, 261, 270}}) {
+  for (const auto& [m, n, k] : std::initializer_list<std::array<Index, 3>>{{1, 1, 1},
+                                                                           {7, 5, 3},
+                                                                           {0, 4, 4},
+                                                                           {4, 0, 4},
+                                                                           {3, 4, 0},
+                                                                           {135, 17, 9},
+                                                                           {5, 261, 270},
+                                                                           {64, 72, 32},
+                                                                           {8, 16, 1024}}) {
     for (int variant = 0; variant < 16; ++variant) {
       SCOPED_TRACE(fmt::format("{} x {} x {}, variant {}", m, n, k, variant));
       const auto bit = [&](int i) { return (variant >> i & 1) != 0; };

@@ -268,8 +268,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
   require_non_blocking(config);
   if (rank < 0 || rank >= size || !is_directory(Path(id.internal))) return ncclInvalidArgument;
   *made = std::make_unique<ncclComm>(Comm{id.internal, "world", rank, size}).release();
-  const std::string card =
-      fmt::format("{} {}", environment("NCCL_HOSTID").value_or(""), machine().card);
+  const std::string card = fmt::format("{} {}", environment("NCCL_HOSTID").value_or(""),
+                                       machine().card + setting("PARITY_STAND_IN_FIRST_CARD", 0));
   gather((*made)->shared, card, [card, &comm = *(*made)->shared](const auto& cards) {
     if (std::ranges::count(cards, card) > 1) comm.error = ncclInvalidUsage;
   });
@@ -307,6 +307,9 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t handle, ncclResult_t* result) {
 
 ncclResult_t ncclCommAbort(ncclComm_t handle) {
   const std::unique_ptr<ncclComm> owned(handle);
+  if (state().depth == 0 && state().comms > 1 && state().stream != nullptr) {
+    violation("an abort outside a group may wait for another communicator's work");
+  }
   owned->shared->aborted = true;
   owned->shared->in_progress = nullptr;
   if (--state().comms == 0) state().stream = nullptr;

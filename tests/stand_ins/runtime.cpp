@@ -1,3 +1,4 @@
+#include <cstdio>
 #include <cstring>
 
 #include "tests/stand_ins/machine.h"
@@ -47,6 +48,12 @@ cudaError_t cudaSetDevice(int card) {
   if (card < 0 || card >= cards()) return cudaErrorInvalidDevice;
   machine().card = card;
   return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetPCIBusId(char* id, int room, int card) {
+  const int first = parity::stand_in::setting("PARITY_STAND_IN_FIRST_CARD", 0);
+  return std::snprintf(id, room, "0000:%02x:00.0", first + card) < room ? cudaSuccess
+                                                                        : cudaErrorInvalidValue;
 }
 
 cudaError_t cudaMalloc(void** address, size_t bytes) {

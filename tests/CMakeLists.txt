@@ -45,6 +45,7 @@ if(PARITY_HAS_CUDA)
               SOURCES stand_ins/engine_test.cpp stand_ins/rules_test.cpp
               LINKS conformance stand_ins)
   if(PARITY_HAS_NCCL)
+    target_sources(library_tests PRIVATE parallel/nccl_library_test.cpp)
     target_sources(stand_in_tests PRIVATE stand_ins/nccl_test.cpp)
   endif()
 endif()

@@ -128,6 +128,7 @@ def test_a_process_that_never_comes_is_named(tmp_path, ranks, words):
     assert words in output_of(tmp_path)
 
 
+@pytest.mark.unsanitized
 def test_a_killed_rank_is_in_the_result_before_mpirun_ends_the_rest(tmp_path):
     require(PARITY, "mpi")
     command = [*MPIRUN, "-n", "2", *run("tp=2,transport=mpi,dtype=[fp32,fp64]"), *LONG, "--jobs=1"]
@@ -141,6 +142,7 @@ def test_a_killed_rank_is_in_the_result_before_mpirun_ends_the_rest(tmp_path):
 
 
 @pytest.mark.parametrize(("sent", "words"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "stalled")])
+@pytest.mark.unsanitized
 def test_the_others_name_a_lost_judge(tmp_path, sent, words):
     require(PARITY, "gloo")
     command = [*run("tp=2,transport=gloo"), *LONG, "--timeout", "5"]

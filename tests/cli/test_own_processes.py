@@ -71,7 +71,12 @@ def test_a_fault_is_a_finding_and_no_hang(run_over, tmp_path, layout, fault, che
 
 
 @pytest.mark.parametrize(
-    ("sent", "words"), [(signal.SIGKILL, "died"), (signal.SIGSTOP, "stalled")], ids=["kill", "stop"]
+    ("sent", "words"),
+    [
+        (signal.SIGKILL, "died"),
+        pytest.param(signal.SIGSTOP, "stalled", marks=pytest.mark.unsanitized),
+    ],
+    ids=["kill", "stop"],
 )
 def test_a_lost_rank_is_named_and_nothing_is_left(run_over, tmp_path, sent, words):
     with started(tmp_path, run_over(MESH, *LONG, "--timeout", "10")) as running:
@@ -84,6 +89,7 @@ def test_a_lost_rank_is_named_and_nothing_is_left(run_over, tmp_path, sent, word
     assert case["reason"].startswith(f"rank 2 (process {pid} on {os.uname().nodename}) {words}")
 
 
+@pytest.mark.unsanitized
 def test_the_ranks_end_when_parity_is_killed(run_over, tmp_path):
     with started(tmp_path, run_over("tp=2", *LONG)) as running:
         pid_of_rank(tmp_path, 0, world=2)

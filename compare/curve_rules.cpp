@@ -57,7 +57,8 @@ CurveBand calibrate_curves(const Curves& reference, std::span<const Curves> jitt
   // Validations are too few to give a σ of their own that can be trusted.
   const Curve& loss_limits = band.limit[Metric::loss];
   for (auto& [step, limit] : band.limit[Metric::val_loss]) {
-    if (loss_limits.contains(step)) limit = std::max(limit, loss_limits.at(step));
+    const auto of_loss = loss_limits.find(std::max(1, step));
+    if (of_loss != loss_limits.end()) limit = std::max(limit, of_loss->second);
   }
   return band;
 }

@@ -18,6 +18,12 @@ Shape Shape::with(int dimension, Index size) const {
   return changed;
 }
 
+Shape Shape::with_front(Index size) const {
+  std::array<Index, kMaxDimensions + 1> sizes{size};
+  std::copy(begin(), end(), sizes.begin() + 1);
+  return Shape(std::span(sizes).first(dimensions_ + 1));
+}
+
 std::string to_string(const Shape& shape) {
   return fmt::format("[{}]", fmt::join(shape.begin(), shape.end(), ", "));
 }

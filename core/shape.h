@@ -37,6 +37,8 @@ class Shape {
   // A copy with one size replaced.
   Shape with(int dimension, Index size) const;
   Shape with_columns(Index size) const { return with(dimensions_ - 1, size); }
+  // With one more dimension, before the others.
+  Shape with_front(Index size) const;
   Shape without_columns() const { return Shape(std::span(begin(), end() - 1)); }
 
   friend auto operator<=>(const Shape&, const Shape&) = default;

@@ -63,9 +63,9 @@ std::vector<std::string> split_list(std::string_view text) {
     if (i == text.size() || (text[i] == ',' && depth == 0)) {
       parts.emplace_back(trimmed(text.substr(start, i - start)));
       start = i + 1;
-    } else if (text[i] == '[') {
+    } else if (text[i] == '[' || text[i] == '{') {
       ++depth;
-    } else if (text[i] == ']') {
+    } else if (text[i] == ']' || text[i] == '}') {
       --depth;
     }
   }

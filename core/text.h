@@ -16,7 +16,7 @@ std::string printable(std::string_view text);
 std::string lowercase(std::string_view text);
 std::string_view trimmed(std::string_view text);
 
-// Splits at commas that are outside brackets, and trims each part.
+// Splits at commas that are outside brackets and braces, and trims each part.
 std::vector<std::string> split_list(std::string_view text);
 
 // The candidate that `word` is most likely a misspelling of.

@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "core/hash.h"
-#include "reference/llama.h"
+#include "reference/model.h"
 #include "reference/optimizer.h"
 #include "reference/training.h"
 

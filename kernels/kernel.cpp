@@ -47,12 +47,23 @@ void check(const Maximum& k) { alike(k.a, k.b, k.out); }
 void check(const Scale& k) { alike(k.x, k.out); }
 void check(const SwiGlu& k) { alike(k.gate, k.up, k.out); }
 void check(const SwiGluGradient& k) { alike(k.dout, k.gate, k.up, k.dgate, k.dup); }
+void check(const Gelu& k) { alike(k.x, k.out); }
+void check(const GeluGradient& k) { alike(k.dout, k.x, k.dx); }
 void check(const RowMax& k) { per_row(k.logits, k.max); }
 
 void check(const Copy& k) {
   alike(k.x);
   alike(k.out);
   require(k.x.elements() == k.out.elements(), "the sizes differ");
+}
+
+void check(const CopyRange& k) {
+  alike(k.x);
+  require(k.x.shape().dimensions() > 1, "expected a dimension 1");
+  expect(k.out, k.x.dtype(), k.x.shape().with(1, k.out.shape()[1]));
+  require(k.from.begin >= 0 && k.from.size >= 0 && k.from.end() <= k.x.shape()[1] && k.to >= 0 &&
+              k.to + k.from.size <= k.out.shape()[1],
+          "the range lies outside");
 }
 
 void check(const Divide& k) {
@@ -118,8 +129,27 @@ void check(const Attention& k) {
   const Index kv_heads = k.k.shape()[2];
   require(q.dimensions() == 4 && kv_heads > 0 && q[2] % kv_heads == 0,
           "expected [B, S, heads, d], with whole groups of heads");
-  expect(k.k, k.q.dtype(), q.with(2, kv_heads));
-  expect(k.log_sum_exp, master_dtype(k.q.dtype()), {q[0], q[2], q[1]});
+  const Index keys = k.k.shape()[1];
+  const Dtype master = master_dtype(k.q.dtype());
+  expect(k.k, k.q.dtype(), {q[0], keys, kv_heads, q[3]});
+  expect(k.log_sum_exp, master, {q[0], q[2], q[1]});
+  if (k.mask.visible) expect(k.mask.visible, Dtype::int64, {q[0], q[1], 2});
+  if (k.mask.bias) expect(k.mask.bias, k.q.dtype(), {q[1], keys});
+  if (k.mask.dropout) expect(k.mask.dropout, master, {q[0], q[2], q[1], keys});
+}
+
+void check(const MergeAttention& k) {
+  alike(k.a, k.b, k.out);
+  alike(k.a_log_sum_exp, k.b_log_sum_exp, k.log_sum_exp);
+  const Shape& out = k.out.shape();
+  require(out.dimensions() == 4 && k.out.dtype() != Dtype::bf16, "expected master [B, S, heads, d]");
+  expect(k.log_sum_exp, k.out.dtype(), {out[0], out[2], out[1]});
+}
+
+void check(const DropoutMask& k) {
+  tokens_for(k.out, k.row_starts);
+  expect(k.columns, Dtype::int64, {k.out.columns()});
+  require(k.out.dtype() != Dtype::bf16, "expected a master dtype");
 }
 
 void check(const AttentionGradient& k) {
@@ -145,6 +175,16 @@ void check(const CrossEntropyGradient& k) {
   per_row(k.logits, k.dlosses, k.max, k.sum_exp);
 }
 
+void check(const SoftCrossEntropy& k) {
+  per_row(k.logits, k.max, k.sum_exp, k.weights);
+  per_row(k.weights, k.losses);
+}
+
+void check(const SoftCrossEntropyGradient& k) {
+  check(SoftCrossEntropy{k.logits, k.max, k.sum_exp, k.weights, k.dlosses});
+  alike(k.logits, k.dlogits);
+}
+
 void check(const AdamW& k) {
   alike(k.weight, k.gradient, k.exp_avg, k.exp_avg_sq);
   require(k.weight.dtype() != Dtype::bf16, "the optimizer works in the master dtype");
@@ -156,6 +196,7 @@ using List = std::vector<Tensor>;
 struct Inputs {
   List operator()(const Fill& /*k*/) const { return {}; }
   List operator()(const Copy& k) const { return {k.x}; }
+  List operator()(const CopyRange& k) const { return {k.x}; }
   List operator()(const Add& k) const { return {k.a, k.b}; }
   List operator()(const Maximum& k) const { return {k.a, k.b}; }
   List operator()(const Scale& k) const { return {k.x}; }
@@ -170,10 +211,18 @@ struct Inputs {
   }
   List operator()(const RmsNormWeightGradient& k) const { return {k.dout, k.x, k.inverse_rms}; }
   List operator()(const Rope& k) const { return {k.x, k.cos, k.sin}; }
-  List operator()(const Attention& k) const { return {k.q, k.k, k.v}; }
-  List operator()(const AttentionGradient& k) const {
-    return {k.dout, k.forward.q, k.forward.k, k.forward.v, k.forward.out, k.forward.log_sum_exp};
+  List operator()(const Attention& k) const {
+    return {k.q, k.k, k.v, k.mask.visible, k.mask.bias, k.mask.dropout};
   }
+  List operator()(const MergeAttention& k) const { return {k.a, k.a_log_sum_exp, k.b, k.b_log_sum_exp}; }
+  List operator()(const DropoutMask& k) const { return {k.row_starts, k.columns}; }
+  List operator()(const AttentionGradient& k) const {
+    List inputs = (*this)(k.forward);
+    inputs.insert(inputs.end(), {k.dout, k.forward.out, k.forward.log_sum_exp});
+    return inputs;
+  }
+  List operator()(const Gelu& k) const { return {k.x}; }
+  List operator()(const GeluGradient& k) const { return {k.dout, k.x}; }
   List operator()(const SwiGlu& k) const { return {k.gate, k.up}; }
   List operator()(const SwiGluGradient& k) const { return {k.dout, k.gate, k.up}; }
   List operator()(const RowMax& k) const { return {k.logits}; }
@@ -181,6 +230,10 @@ struct Inputs {
   List operator()(const TokenLosses& k) const { return {k.labels, k.sum_exp, k.label_logit}; }
   List operator()(const CrossEntropyGradient& k) const {
     return {k.dlosses, k.logits, k.labels, k.max, k.sum_exp};
+  }
+  List operator()(const SoftCrossEntropy& k) const { return {k.logits, k.max, k.sum_exp, k.weights}; }
+  List operator()(const SoftCrossEntropyGradient& k) const {
+    return {k.dlosses, k.logits, k.max, k.sum_exp, k.weights};
   }
   List operator()(const AdamW& k) const { return {k.gradient, k.squared_norm}; }
 };
@@ -198,6 +251,10 @@ struct Outputs {
   List operator()(const SoftmaxSums& k) const { return {k.sum_exp, k.label_logit}; }
   List operator()(const TokenLosses& k) const { return {k.losses}; }
   List operator()(const CrossEntropyGradient& k) const { return {k.dlogits}; }
+  List operator()(const MergeAttention& k) const { return {k.out, k.log_sum_exp}; }
+  List operator()(const GeluGradient& k) const { return {k.dx}; }
+  List operator()(const SoftCrossEntropy& k) const { return {k.losses}; }
+  List operator()(const SoftCrossEntropyGradient& k) const { return {k.dlogits}; }
   List operator()(const AdamW& k) const { return {k.weight, k.exp_avg, k.exp_avg_sq}; }
   List operator()(const auto& k) const { return {k.out}; }
 };

@@ -3,6 +3,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/random.h"
 #include "kernels/tensor.h"
 
 // Every operation that a device can run, as data.
@@ -19,6 +20,16 @@ struct Fill {
 // Converts between any two of fp64, fp32 and bf16.
 struct Copy {
   Tensor x, out;
+};
+
+// out[:, to : to + from.size] = x[:, from], in tensors that differ only in dimension 1.
+struct CopyRange {
+  Tensor x, out;
+  Range from;
+  Index to = 0;
+
+  // The values that one step along dimension 1 covers.
+  Index width() const { return x.shape().with(0, 1).with(1, 1).elements(); }
 };
 
 // In the elementwise kernels, out may be one of the inputs.
@@ -91,11 +102,33 @@ struct Rope {
   bool inverse = false;
 };
 
-// Causal, with q and out [B, S, heads, d] and k, v [B, S, kv_heads, d].
-struct Attention {
-  Tensor q, k, v, out, log_sum_exp /* master [B, heads, S] */;
+// Each part may be absent.
+struct AttentionMask {
+  Tensor visible;  // int64 [B, S, 2]: a query sees the keys from the first number, below the second
+  Tensor bias;     // [S, K], added to the scaled scores; may be −∞
+  Tensor dropout;  // master [B, heads, S, K], multiplies the probabilities
 };
 
+// q and out are [B, S, heads, d], and k and v [B, K, kv_heads, d]. A query that sees no key gets
+// zeros, and a log_sum_exp of −∞.
+struct Attention {
+  Tensor q, k, v, out, log_sum_exp /* master [B, heads, S] */;
+  AttentionMask mask;
+};
+
+// Attention over two sets of keys together, from that over each. All master.
+struct MergeAttention {
+  Tensor a, a_log_sum_exp, b, b_log_sum_exp, out, log_sum_exp;
+};
+
+// out[i, j] = 0 where random.uniform(row_starts[i] + columns[j]) < rate, and else 1 / (1 − rate)
+struct DropoutMask {
+  Tensor row_starts /* int64 */, columns /* int64 */, out /* master */;
+  Random::Key random;
+  double rate = 0;
+};
+
+// Where k and v are only some of the keys, out and log_sum_exp are those over all of them.
 struct AttentionGradient {
   Attention forward;
   Tensor dout, dq, dk, dv;
@@ -108,6 +141,16 @@ struct SwiGlu {
 
 struct SwiGluGradient {
   Tensor dout, gate, up, dgate, dup;
+};
+
+// In its tanh form, which is x · σ(kScale · (x + kCubic · x³)).
+struct Gelu {
+  static constexpr double kScale = 1.5957691216057308;  // 2 √(2/π)
+  static constexpr double kCubic = 0.044715;
+  Tensor x, out;
+};
+struct GeluGradient {
+  Tensor dout, x, dx;
 };
 
 // Cross-entropy comes in steps, since a vocabulary split over ranks needs a reduction between them.
@@ -134,6 +177,18 @@ struct CrossEntropyGradient {
   Index first_token = 0;
 };
 
+// The logits are [T, slots, V], and slot 0 is the teacher's. Over the tokens that are here:
+// losses [T] = −Σ weight[slot] · softmax(teacher) ∘ log softmax(slot), for the slots from 1 on.
+struct SoftCrossEntropy {
+  Tensor logits, max, sum_exp, weights /* master [T, slots] */, losses;
+
+  Index slots() const { return weights.columns(); }
+};
+// The teacher's is zero.
+struct SoftCrossEntropyGradient {
+  Tensor dlosses, logits, max, sum_exp, weights, dlogits;
+};
+
 // Clips the gradient by min(1, clip_norm / (norm + 1e-6)) and takes one step, in place. All master.
 struct AdamW {
   Tensor gradient, squared_norm /* fp64 scalar */, weight, exp_avg, exp_avg_sq;
@@ -146,16 +201,16 @@ struct AdamW {
 namespace parity {
 
 using Kernel = std::variant<
-    kernel::Fill, kernel::Copy, kernel::Add, kernel::Maximum, kernel::Scale, kernel::Divide,
+    kernel::Fill, kernel::Copy, kernel::CopyRange, kernel::Add, kernel::Maximum, kernel::Scale, kernel::Divide,
     kernel::Total, kernel::Matmul, kernel::Embedding, kernel::EmbeddingGradient, kernel::RmsNorm,
     kernel::RmsNormInputGradient, kernel::RmsNormWeightGradient, kernel::Rope, kernel::Attention,
-    kernel::AttentionGradient, kernel::SwiGlu, kernel::SwiGluGradient, kernel::RowMax,
-    kernel::SoftmaxSums, kernel::TokenLosses, kernel::CrossEntropyGradient, kernel::AdamW>;
+    kernel::MergeAttention, kernel::DropoutMask, kernel::AttentionGradient, kernel::Gelu, kernel::GeluGradient, kernel::SwiGlu, kernel::SwiGluGradient, kernel::RowMax,
+    kernel::SoftmaxSums, kernel::TokenLosses, kernel::CrossEntropyGradient, kernel::SoftCrossEntropy, kernel::SoftCrossEntropyGradient, kernel::AdamW>;
 
 // Throws std::logic_error unless the shapes and dtypes fit together. Devices rely on it for bounds.
 void validate(const Kernel& kernel);
 
-// The tensors that the kernel only reads.
+// The tensors that the kernel only reads. Some may be absent.
 std::vector<Tensor> inputs_of(const Kernel& kernel);
 
 // The tensors that the kernel writes, its main result first.

@@ -4,7 +4,7 @@ parity_library(parallel
           comm/communicator.cpp comm/deadlock.cpp comm/local.cpp comm/over_wire.cpp comm/referee.cpp
           model/llama.cpp model/mlp.cpp model/modules.cpp model/self_attention.cpp
           model/vocabulary.cpp
-          schedule/action.cpp schedule/generators.cpp schedule/passes.cpp
+          schedule/generators.cpp schedule/passes.cpp schedule/v_shaped.cpp
   USES kernels scenarios trace)
 
 # Each library's flags reach only its own file, so builds with and without it share the rest.

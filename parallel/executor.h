@@ -1,6 +1,6 @@
 #pragma once
 
-#include "parallel/schedule/action.h"
+#include "scenarios/schedule.h"
 #include "parallel/stage.h"
 
 namespace parity {

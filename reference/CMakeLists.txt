@@ -1,4 +1,4 @@
 parity_library(reference
-  SOURCES llama.cpp optimizer.cpp training.cpp
+  SOURCES model.cpp optimizer.cpp row.cpp training.cpp
   USES scenarios
   LINKS Eigen3::Eigen)

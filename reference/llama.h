@@ -1,36 +1,90 @@
 #pragma once
 
-#include <string>
-#include <vector>
+#include "reference/layer.h"
+#include "reference/model.h"
 
-#include "scenarios/seed.h"
-
-// The model on one device, as pure functions. `dtype` is the working precision: fp64, fp32, or
-// bf16 emulated by rounding each operation's output.
+// The blocks of a Llama.
 namespace parity::reference {
 
-// The last block's name. Its output is each token's loss.
-inline constexpr const char* kTokenLosses = "token_losses";
+inline Shape hidden_states(const Workload& workload) {
+  return {workload.data.positions(), workload.model.hidden_size};
+}
 
-struct BlockOutput {
-  std::string name;
-  Array value;     // [rows, positions, width]; the token losses are [rows, positions]
-  Array gradient;  // empty after a forward pass alone
+template <class P>
+struct TokenEmbedding : Block<P> {
+  TokenEmbedding(const Workload& workload, WeightTable<P>& w)
+      : Block<P>("model.embed_tokens", hidden_states(workload)),
+        table(w[this->name]),
+        pad_token(workload.model.pad_token_id) {}
+
+  Matrix<P> forward(const Matrix<P>& /*x*/, const Row& row) override { return embed(row.tokens, table); }
+  Matrix<P> backward(const Matrix<P>& dy, const Matrix<P>& /*x*/, const Row& row) override {
+    embed_backward(dy, row.tokens, pad_token, table);
+    return {};
+  }
+
+  Weight<P>& table;
+  std::optional<Index> pad_token;
 };
 
-struct Evaluation {
-  double loss_sum = 0;              // over the tokens that have a label
-  std::vector<BlockOutput> blocks;  // in the order of the forward pass
-  NamedArrays gradients;            // of loss_sum / label count
+// A token sees itself and the earlier tokens of its document.
+template <class P>
+struct DecoderLayer final : Block<P> {
+  DecoderLayer(const Workload& workload, Index i, WeightTable<P>& w)
+      : Block<P>(fmt::format("model.layers.{}", i), hidden_states(workload)),
+        layer(this->name, workload.model, workload.data.positions(), workload.seed, w) {}
+
+  Matrix<P> forward(const Matrix<P>& x, const Row& row) override {
+    const auto sees = [&](Index q, Index k) { return k <= q && row.documents[k] == row.documents[q]; };
+    layer.forget_passes();
+    return layer.forward(x, mask_of<P>(x.rows(), x.rows(), sees), row);
+  }
+  Matrix<P> backward(const Matrix<P>& dy, const Matrix<P>& /*x*/, const Row& /*row*/) override {
+    return layer.backward(dy);
+  }
+
+  Layer<P> layer;
 };
 
-// Block outputs take far more memory than the rest, and only a checked step needs them.
-enum class Keep : std::uint8_t { totals, block_outputs };
+template <class P>
+struct FinalNorm final : Block<P> {
+  FinalNorm(const Workload& workload, WeightTable<P>& w)
+      : Block<P>("model.norm", hidden_states(workload)),
+        weight(w[this->name]),
+        eps(workload.model.rms_norm_eps) {}
 
-Evaluation forward(const ModelConfig& model, const NamedArrays& weights, const Batch& batch,
-                   Dtype dtype, Keep keep);
+  Matrix<P> forward(const Matrix<P>& x, const Row& /*row*/) override { return rms_norm(x, weight, eps); }
+  Matrix<P> backward(const Matrix<P>& dy, const Matrix<P>& x, const Row& /*row*/) override {
+    return rms_norm_backward(dy, x, weight, eps);
+  }
 
-Evaluation gradients(const ModelConfig& model, const NamedArrays& weights, const Batch& batch,
-                     Dtype dtype, Keep keep);
+  Weight<P>& weight;
+  double eps;
+};
+
+template <class P>
+struct Head final : Block<P> {
+  Head(const ModelConfig& model, const Shape& input, WeightTable<P>& w)
+      : Block<P>("lm_head", input.with_columns(model.vocab_size)), weight(w.at(model.head_weight())) {}
+
+  Matrix<P> forward(const Matrix<P>& x, const Row& /*row*/) override { return linear(x, weight); }
+  Matrix<P> backward(const Matrix<P>& dy, const Matrix<P>& x, const Row& /*row*/) override {
+    return linear_backward(dy, x, weight);
+  }
+
+  Weight<P>& weight;
+};
+
+template <class P>
+struct TokenLosses final : Block<P> {
+  explicit TokenLosses(Index positions) : Block<P>(kTokenLosses, {positions}) {}
+
+  Matrix<P> forward(const Matrix<P>& logits, const Row& row) override {
+    return cross_entropy<P>(logits, row.labels);
+  }
+  Matrix<P> backward(const Matrix<P>& dy, const Matrix<P>& logits, const Row& row) override {
+    return cross_entropy_backward<P>(dy, logits, row.labels);
+  }
+};
 
 }  // namespace parity::reference

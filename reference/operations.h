@@ -1,13 +1,14 @@
 #pragma once
 
 #include <cmath>
+#include <numbers>
 #include <optional>
 #include <span>
 
 #include "reference/precision.h"
-#include "scenarios/seed.h"
+#include "reference/row.h"
 
-// The operations of a Llama on one sequence of S tokens, each beside its backward pass.
+// The operations of the models on one sequence of S tokens, each beside its backward pass.
 // `dx` is the gradient of the loss with respect to `x`.
 namespace parity::reference {
 
@@ -20,8 +21,10 @@ struct Weight {
 
 template <class P>
 Matrix<P> embed(std::span<const Index> tokens, const Weight<P>& table) {
-  Matrix<P> y(std::ssize(tokens), table.value.cols());
-  for (Index t = 0; t < y.rows(); ++t) y.row(t) = table.value.row(tokens[t]);
+  Matrix<P> y = Matrix<P>::Zero(std::ssize(tokens), table.value.cols());
+  for (Index t = 0; t < y.rows(); ++t) {
+    if (tokens[t] != kNoToken) y.row(t) = table.value.row(tokens[t]);
+  }
   return y;
 }
 
@@ -29,7 +32,7 @@ template <class P>
 void embed_backward(const Matrix<P>& dy, std::span<const Index> tokens,
                     std::optional<Index> pad_token, Weight<P>& table) {
   for (Index t = 0; t < dy.rows(); ++t) {
-    if (tokens[t] != pad_token) table.gradient.row(tokens[t]) += dy.row(t);
+    if (tokens[t] != pad_token && tokens[t] != kNoToken) table.gradient.row(tokens[t]) += dy.row(t);
   }
 }
 
@@ -103,22 +106,22 @@ class Rope {
   Matrix<P> sin_;
 };
 
-// Row i is the softmax of scores(i, 0..i), and zero beyond.
+// The softmax of each row over the columns where `mask` is 1, and zero elsewhere. A row with no
+// such column is all zero.
 template <class P>
-Matrix<P> causal_softmax(Matrix<P> scores) {
+Matrix<P> masked_softmax(Matrix<P> scores, const Matrix<P>& mask) {
+  constexpr Scalar<P> kFarBelow = 1e30;
   for (Index i = 0; i < scores.rows(); ++i) {
-    const Scalar<P> largest = scores.row(i).head(i + 1).maxCoeff();
-    scores.row(i).head(i + 1).array() -= largest;
+    auto row = scores.row(i).array();
+    const auto seen = mask.row(i).array();
+    const Scalar<P> largest = (row + kFarBelow * (seen - 1)).maxCoeff();
+    row = seen * (seen * (row - largest)).exp();
+    if (const Scalar<P> sum = row.sum(); sum != 0) row /= sum;
   }
-  scores.template triangularView<Eigen::StrictlyUpper>().setZero();
-  scores = scores.array().exp();
-  scores.template triangularView<Eigen::StrictlyUpper>().setZero();
-  const Vector<P> inverse_sum = scores.rowwise().sum().cwiseInverse();
-  scores = inverse_sum.asDiagonal() * scores;
   return scores;
 }
 
-// Queries [S, heads·d], keys and values [S, kv_heads·d]; or their gradients.
+// Queries [S, heads·d], keys and values [K, kv_heads·d]; or their gradients.
 template <class P>
 struct Qkv {
   Matrix<P> q, k, v;
@@ -127,21 +130,27 @@ struct Qkv {
 template <class P>
 struct Attended {
   Matrix<P> output;                      // [S, heads·d]
-  std::vector<Matrix<P>> probabilities;  // [S, S] for each head
+  std::vector<Matrix<P>> probabilities;  // [S, K] for each head
+  std::vector<Matrix<P>> dropout;        // the same, or none: 0 or 1 / (1 − rate)
+
+  Matrix<P> dropped(Matrix<P> x, Index head) const {
+    if (!dropout.empty()) x.array() *= dropout[head].array();
+    return x;
+  }
 };
 
 // Grouped-query attention: consecutive query heads share one key/value head.
 template <class P>
-Attended<P> attention(const Qkv<P>& x, Index d) {
+Attended<P> attention(const Qkv<P>& x, Index d, const Matrix<P>& mask, std::vector<Matrix<P>> dropout = {}) {
   const Index group = x.q.cols() / x.k.cols();
   const auto scale = static_cast<Scalar<P>>(1 / std::sqrt(static_cast<double>(d)));
-  Attended<P> y{Matrix<P>(x.q.rows(), x.q.cols())};
+  Attended<P> y{Matrix<P>(x.q.rows(), x.q.cols()), {}, std::move(dropout)};
   for (Index head = 0; head < x.q.cols() / d; ++head) {
     const auto q = x.q.middleCols(head * d, d);
     const auto k = x.k.middleCols(head / group * d, d);
     const auto v = x.v.middleCols(head / group * d, d);
-    const auto& p = y.probabilities.emplace_back(causal_softmax<P>(scale * q * k.transpose()));
-    y.output.middleCols(head * d, d).noalias() = p * v;
+    const auto& p = y.probabilities.emplace_back(masked_softmax<P>(scale * q * k.transpose(), mask));
+    y.output.middleCols(head * d, d).noalias() = y.dropped(p, head) * v;
   }
   y.output = P::round(std::move(y.output));
   return y;
@@ -163,11 +172,11 @@ Qkv<P> attention_backward(const Matrix<P>& doutput, const Qkv<P>& x, const Atten
     const auto dy = doutput.middleCols(own, d);
     const Vector<P> mean_dp = dy.cwiseProduct(y.output.middleCols(own, d)).rowwise().sum();
 
-    Matrix<P> dscores = dy * x.v.middleCols(shared, d).transpose();
+    Matrix<P> dscores = y.dropped(dy * x.v.middleCols(shared, d).transpose(), head);
     dscores = scale * p.cwiseProduct(dscores.colwise() - mean_dp);
     dq.middleCols(own, d).noalias() = dscores * x.k.middleCols(shared, d);
     dk.middleCols(shared, d).noalias() += dscores.transpose() * x.q.middleCols(own, d);
-    dv.middleCols(shared, d).noalias() += p.transpose() * dy;
+    dv.middleCols(shared, d).noalias() += y.dropped(p, head).transpose() * dy;
   }
   return {P::round(std::move(dq)), P::round(std::move(dk)), P::round(std::move(dv))};
 }
@@ -196,6 +205,43 @@ GateUp<P> swiglu_backward(const Matrix<P>& dy, const GateUp<P>& x) {
   const Matrix<P> dsilu = P::round(dy.cwiseProduct(x.up));
   return {P::round(dsilu.array() * s.array() * (1 + x.gate.array() * (1 - s.array()))),
           P::round(dy.cwiseProduct(silu))};
+}
+
+// GELU in its tanh form: x · ½ (1 + tanh(√(2/π) (x + 0.044715 x³)))
+template <class P>
+struct Gelu {
+  explicit Gelu(const Matrix<P>& input)
+      : x(input), t((kRoot * (x.array() + kCubic * x.array().cube())).tanh()) {}
+
+  Matrix<P> forward() const { return P::round(x.array() * (1 + t.array()) / 2); }
+  Matrix<P> backward(const Matrix<P>& dy) const {
+    const auto dt = (1 - t.array().square()) * kRoot * (1 + 3 * kCubic * x.array().square());
+    return P::round(dy.array() * (1 + t.array() + x.array() * dt) / 2);
+  }
+
+  static constexpr Scalar<P> kRoot = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  static constexpr Scalar<P> kCubic = 0.044715;
+  Matrix<P> x, t;
+};
+
+template <class P>
+Matrix<P> log_softmax(const Matrix<P>& logits) {
+  const Matrix<P> shifted = logits.colwise() - logits.rowwise().maxCoeff();
+  const Vector<P> log_sum = shifted.array().exp().rowwise().sum().log();
+  return shifted.colwise() - log_sum;
+}
+
+// −Σ softmax(teacher) ∘ log softmax(logits) for each token, [S, 1]
+template <class P>
+Matrix<P> soft_cross_entropy(const Matrix<P>& logits, const Matrix<P>& teacher) {
+  return -(log_softmax<P>(teacher).array().exp() * log_softmax<P>(logits).array()).rowwise().sum();
+}
+
+template <class P>
+Matrix<P> soft_cross_entropy_backward(const Matrix<P>& dlosses, const Matrix<P>& logits,
+                                      const Matrix<P>& teacher) {
+  const Matrix<P> excess = log_softmax<P>(logits).array().exp() - log_softmax<P>(teacher).array().exp();
+  return P::round(dlosses.col(0).asDiagonal() * excess);
 }
 
 // −log softmax(logits)[label] for each token, [S, 1]; zero where the label is ignored.

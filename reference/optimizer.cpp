@@ -15,7 +15,8 @@ void adamw(const std::string& name, const Array& gradient, double clip, const Tr
   const auto load = [](const Array& array) -> Values {
     return as_matrix(array).template cast<S>();
   };
-  const S decay = static_cast<S>(1 - hp.lr * hp.weight_decay);
+  const double lr = hp.lr_at(state.step);
+  const S decay = static_cast<S>(1 - lr * hp.weight_decay);
   const S m_bias = static_cast<S>(1 - std::pow(hp.beta1, state.step));
   const S v_bias = static_cast<S>(1 - std::pow(hp.beta2, state.step));
 
@@ -23,7 +24,7 @@ void adamw(const std::string& name, const Array& gradient, double clip, const Tr
   const Values m = S(hp.beta1) * load(state.exp_avg.at(name)) + S(1 - hp.beta1) * g;
   const Values v = S(hp.beta2) * load(state.exp_avg_sq.at(name)) + S(1 - hp.beta2) * g.square();
   const Values w = decay * load(state.weights.at(name)) -
-                   S(hp.lr) * (m / m_bias) / ((v / v_bias).sqrt() + S(hp.eps));
+                   S(lr) * (m / m_bias) / ((v / v_bias).sqrt() + S(hp.eps));
 
   as_matrix(state.exp_avg.at(name)) = m.template cast<double>();
   as_matrix(state.exp_avg_sq.at(name)) = v.template cast<double>();

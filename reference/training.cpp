@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/random.h"
-#include "reference/llama.h"
+#include "reference/model.h"
 #include "reference/optimizer.h"
 
 namespace parity::reference {
@@ -32,8 +32,9 @@ double validation_loss(const Workload& workload, const BatchSource& batches,
   Index labels = 0;
   for (int i = 0; i < batches.validation_batches(); ++i) {
     const Batch batch = batches.validation(i, {0, workload.data.global_batch});
-    loss_sum += forward(workload.model, weights, batch, dtype, Keep::totals).loss_sum;
-    labels += batch.label_count();
+    const Evaluation result = forward(workload, weights, batch, dtype, Keep::totals);
+    loss_sum += result.loss_sum;
+    labels += result.loss_terms;
   }
   return mean_loss(loss_sum, labels, dtype);
 }
@@ -43,17 +44,17 @@ double validation_loss(const Workload& workload, const BatchSource& batches,
 Run train(const Workload& workload, const Seed& seed, Dtype dtype, const Jitter& jitter) {
   Curves curves;
   State state = initial_state(seed.weights);
-  for (int step = 1; step <= workload.training.steps; ++step) {
-    const Batch batch = seed.batches->train(step, {0, workload.data.global_batch});
-    const Evaluation result = gradients(workload.model, jittered(state, workload.seed, jitter),
-                                        batch, dtype, Keep::totals);
-    curves[Metric::loss][step] = mean_loss(result.loss_sum, batch.label_count(), dtype);
-    curves[Metric::grad_norm][step] = gradient_norm(result.gradients, dtype);
-    state = update(std::move(state), result.gradients, workload.training, dtype);
-
+  const auto seen_weights = [&] { return jittered(state, workload.seed, jitter); };
+  for (int step = workload.training.first_step(); step <= workload.training.steps; ++step) {
+    if (step > 0) {
+      const Batch batch = seed.batches->train(step, {0, workload.data.global_batch});
+      const Evaluation result = gradients(workload, seen_weights(), batch, step, dtype, Keep::totals);
+      curves[Metric::loss][step] = mean_loss(result.loss_sum, result.loss_terms, dtype);
+      curves[Metric::grad_norm][step] = gradient_norm(result.gradients, dtype);
+      state = update(std::move(state), result.gradients, workload.training, dtype);
+    }
     if (workload.training.validates_after(step)) {
-      curves[Metric::val_loss][step] =
-          validation_loss(workload, *seed.batches, jittered(state, workload.seed, jitter), dtype);
+      curves[Metric::val_loss][step] = validation_loss(workload, *seed.batches, seen_weights(), dtype);
     }
   }
   return {std::move(curves), std::move(state.weights)};

@@ -1,5 +1,7 @@
 parity_library(scenarios
-  SOURCES cases.cpp layout.cpp model_config.cpp scenario.cpp scenario_file.cpp seed.cpp
-          seed_folder.cpp settings.cpp workload.cpp
+  SOURCES batches.cpp cases.cpp data_config.cpp layout.cpp model_config.cpp nearest_layout.cpp
+          obstacles.cpp scenario.cpp scenario_file.cpp schedule.cpp schedule_file.cpp
+          schedule_rules.cpp seed.cpp seed_folder.cpp settings.cpp stored_batches.cpp
+          token_file.cpp workload.cpp
   USES core
   LINKS nlohmann_json::nlohmann_json tomlplusplus::tomlplusplus)

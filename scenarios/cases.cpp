@@ -5,6 +5,10 @@
 
 #include <fmt/core.h>
 
+#include "core/text.h"
+#include "scenarios/nearest_layout.h"
+#include "scenarios/obstacles.h"
+
 namespace parity {
 namespace {
 
@@ -18,38 +22,86 @@ Dtype read_dtype(const Setting& setting) {
   return kDtypes.at(setting.choice(kNames) % kDtypes.size());
 }
 
+void read_schedule(const Setting& setting, Layout& layout) {
+  const auto* text = std::get_if<std::string>(&setting.value);
+  if (text == nullptr || !lowercase(*text).ends_with(".csv")) {
+    layout.schedule = static_cast<ScheduleKind>(setting.choice(kScheduleNames, "a .csv file"));
+    layout.stages_per_rank = default_stages_per_rank(layout.schedule);
+    return;
+  }
+  layout.schedule = ScheduleKind::from_file;
+  layout.schedule_file = std::make_shared<ScheduleFile>(read_schedule_file(setting.path()));
+  layout.pp = static_cast<int>(layout.schedule_file->schedule.actions.size());
+  layout.microbatches = layout.schedule_file->microbatches;
+  layout.stages_per_rank = static_cast<int>(ceil_div(layout.stages(), layout.pp));
+}
+
 Layout read_layout(Settings keys) {
   Layout layout;
-  const auto read_count = [&](const char* name, int& count) {
+  const auto read_count = [&](const char* name, int& count, int least = 1) {
     if (const auto setting = keys.take(name)) {
-      count = static_cast<int>(setting->integer(1, kMaxCount));
+      count = static_cast<int>(setting->integer(least, kMaxCount));
     }
   };
   const auto read_choice = [&]<class Kind>(const char* name, const auto& names, Kind& kind) {
     if (const auto setting = keys.take(name)) kind = static_cast<Kind>(setting->choice(names));
   };
+  if (const auto schedule = keys.take("schedule")) read_schedule(*schedule, layout);
   read_count("pp", layout.pp);
+  read_count("dp", layout.dp);
   read_count("fsdp", layout.fsdp);
+  read_count("cp", layout.cp);
   read_count("tp", layout.tp);
   read_count("microbatches", layout.microbatches);
-  read_choice("schedule", kScheduleNames, layout.schedule);
-  layout.stages_per_rank = default_stages_per_rank(layout.schedule);
   read_count("stages_per_rank", layout.stages_per_rank);
+  read_count("encoder_stages", layout.encoder_stages, 0);
+  if (const auto depths = keys.take("layers_per_stage")) {
+    for (const Setting& depth : depths->list()) {
+      layout.layers_per_stage.push_back(static_cast<int>(depth.integer(0, kMaxCount)));
+    }
+  }
+  read_choice("cp_method", kCpMethodNames, layout.cp_method);
+  layout.tp_overlap = keys.take_flag("tp_overlap");
+  layout.sp = keys.take_flag("sp") || layout.tp_overlap;
+  layout.recompute = keys.take_flag("recompute");
   if (const auto dtype = keys.take("dtype")) layout.dtype = read_dtype(*dtype);
   read_choice("device", kDeviceNames, layout.device);
   read_choice("transport", kTransportNames, layout.transport);
-
-  keys.take_unimplemented("dp", "1", "replicated data parallelism");
-  keys.take_unimplemented("cp", "1", "context parallelism");
-  keys.take_unimplemented("cp_method", "\"ring\"", "context parallelism");
-  keys.take_unimplemented("sp", "false", "sequence parallelism");
-  keys.take_unimplemented("recompute", "false", "activation recompute");
-  keys.take_unimplemented("tp_overlap", "false", "overlapped tensor parallelism");
   keys.take_unimplemented("exact", "false", "layout-independent sums");
-  keys.take_unimplemented("resume_at", "", "checkpoints");
-  keys.take_unimplemented("resume_as", "", "checkpoints");
   keys.reject_unknown();
   return layout;
+}
+
+Case read_case(Settings keys) {
+  const auto at = keys.take("resume_at");
+  const auto changes = keys.take("resume_as");
+  Case one{.layout = read_layout(keys), .where = keys.where()};
+  one.name = name_of(one.layout);
+  if (changes && !at) changes->reject("has no step to start at", "add resume_at");
+  if (!at) return one;
+
+  Resume& resume = one.resume.emplace(static_cast<int>(at->integer(1, kMaxSteps)), one.layout);
+  one.name += fmt::format("-resume{}", resume.at);
+  if (!changes) return one;
+  for (const Setting& change : changes->table()) {
+    if (change.key.starts_with("resume_")) change.reject("would resume twice", "remove the key");
+    keys.set(change.key, change);
+  }
+  const Layout changed = read_layout(keys);
+  if (changed.dtype != one.layout.dtype) {
+    changes->reject("changes the dtype", "a run's limits are those of one dtype; remove the key");
+  }
+  if (to_json(changed) == to_json(one.layout)) return one;
+  resume.layout = changed;
+  one.name += "-as-" + name_of(changed);
+  return one;
+}
+
+// layers_per_stage = [1, 3] is one value, and only a list of such lists gives several.
+const Setting::List* alternatives_in(const std::string& name, const Setting& setting) {
+  const auto* values = std::get_if<Setting::List>(&setting.value);
+  if (name != "layers_per_stage" || values == nullptr || values->empty()) return values;
+  return std::holds_alternative<Setting::List>(values->front().value) ? values : nullptr;
 }
 
 [[noreturn]] void reject_too_many(const Location& where) {
@@ -61,7 +113,7 @@ std::vector<Settings> combinations_of(const Settings& table) {
   Settings single_valued("layout", table.where());
   std::vector<std::pair<std::string, const Setting::List*>> lists;
   for (const auto& [name, setting] : table.entries()) {
-    const auto* values = std::get_if<Setting::List>(&setting.value);
+    const auto* values = alternatives_in(name, setting);
     if (values == nullptr) {
       single_valued.set(name, setting);
     } else if (values->empty()) {
@@ -82,6 +134,34 @@ std::vector<Settings> combinations_of(const Settings& table) {
   return combinations;
 }
 
+std::optional<Obstacle> obstacle_of(const Case& one, const Workload& workload) {
+  auto obstacle = find_obstacle(one.layout, workload);
+  if (obstacle || !one.resume) return obstacle;
+  if (const int steps = workload.training.steps; one.resume->at >= steps) {
+    return Obstacle{{"resume_at"},
+                    fmt::format("resume_at = {} leaves none of the {} to resume with",
+                                one.resume->at, counted(steps, "step")),
+                    steps == 1 ? "raise training.steps, or remove resume_at"
+                               : fmt::format("the nearest layout that works has resume_at = {}", steps - 1)};
+  }
+  obstacle = find_obstacle(one.resume->layout, workload);
+  if (!obstacle) return std::nullopt;
+  return Obstacle{{"resume_as"}, "after the resume, " + obstacle->cause, obstacle->remedy};
+}
+
+[[noreturn]] void reject_impossible(const Case& one, const Settings& table,
+                                    const Workload& workload) {
+  auto [keys, cause, remedy] = obstacle_of(one, workload).value();
+  if (keys.front() != "resume_at") {
+    const Layout& impossible = keys.front() == "resume_as" ? one.resume.value().layout : one.layout;
+    remedy += "; the nearest layout that works has " + nearest_layout(impossible, workload).changes;
+  }
+  const auto blamed = std::ranges::find_if(
+      keys, [&](const std::string& key) { return table.entries().contains(key); });
+  throw InputError(
+      {blamed == keys.end() ? table.where() : table.entries().at(*blamed).where, cause, remedy});
+}
+
 std::vector<Case> cases_of(const Settings& defaults, const Settings& table,
                            const Workload& workload) {
   Settings merged("layout", table.where());
@@ -89,29 +169,36 @@ std::vector<Case> cases_of(const Settings& defaults, const Settings& table,
   merged.set_all(table);
 
   std::vector<Case> cases;
-  std::optional<Problem> first_problem;
+  std::set<std::string> seen;  // combinations can coincide, since tp_overlap implies sp
   for (const Settings& keys : combinations_of(merged)) {
-    const Layout layout = read_layout(keys);
-    Case& added = cases.emplace_back(Case{name_of(layout), layout, table.where()});
-    const auto obstacle = find_obstacle(layout, workload);
-    if (!obstacle) continue;
-    added.skipped = obstacle->cause;
-    const auto blamed = table.entries().find(obstacle->key);
-    const Location& where = blamed == table.entries().end() ? table.where() : blamed->second.where;
-    if (!first_problem) first_problem = Problem{where, obstacle->cause, obstacle->remedy};
+    Case one = read_case(keys);
+    const auto file = one.layout.schedule_file;
+    if (!seen.insert(to_json(one) + (file ? file->path.string() : "")).second) continue;
+    if (const auto obstacle = obstacle_of(one, workload)) one.skipped = obstacle->cause;
+    cases.push_back(std::move(one));
   }
-  if (first_problem && std::ranges::all_of(cases, [](const Case& c) { return !!c.skipped; })) {
-    throw InputError(*first_problem);
+  if (std::ranges::all_of(cases, [](const Case& one) { return one.skipped.has_value(); })) {
+    reject_impossible(cases.front(), table, workload);
   }
   return cases;
 }
 
 }  // namespace
 
+std::string to_json(const Case& one) {
+  std::string json = to_json(one.layout);
+  if (!one.resume) return json;
+  return json.insert(json.size() - 1, fmt::format(R"(,"resume_at":{},"resume_as":{})",
+                                                  one.resume->at, to_json(one.resume->layout)));
+}
+
 std::vector<Case> read_cases(const Settings& defaults, std::span<const Settings> tables,
                              const Workload& workload) {
   // A mistake in a default is one even where every layout overrides it.
-  for (const Settings& keys : combinations_of(defaults)) read_layout(keys);
+  for (Settings& keys : combinations_of(defaults)) {
+    keys.take("resume_as");  // its step may be each layout's own
+    read_case(keys);
+  }
 
   std::vector<Case> cases;
   std::map<std::string, Location> seen;

@@ -1,140 +1,96 @@
 #include "scenarios/layout.h"
 
 #include <algorithm>
-#include <vector>
+#include <cctype>
+#include <numeric>
 
 #include <fmt/format.h>
-
-#include "core/text.h"
+#include <nlohmann/json.hpp>
 
 namespace parity {
 namespace {
 
-// Each local rank's stack takes two of Linux's default 65,530 memory mappings.
-constexpr Index kMaxRanks = 16384;
-
-bool has_one_stage_per_rank(ScheduleKind kind) {
-  return kind == ScheduleKind::gpipe || kind == ScheduleKind::one_f_one_b;
-}
-
-std::string divisors_of(Index number) {
-  std::vector<Index> divisors;
-  for (Index d = 1; d <= number && divisors.size() < 16; ++d) {
-    if (number % d == 0) divisors.push_back(d);
-  }
-  return fmt::format("{}", fmt::join(divisors, ", "));
-}
-
-std::optional<Obstacle> mesh_obstacle(const Layout& layout, const Workload& workload) {
-  const Index ranks = Index{layout.pp} * layout.fsdp * layout.tp;
-  if (ranks > kMaxRanks) {
-    return Obstacle{"fsdp",
-                    fmt::format("pp {} × fsdp {} × tp {} = {} ranks, over the limit of {}",
-                                layout.pp, layout.fsdp, layout.tp, ranks, kMaxRanks),
-                    "use a smaller mesh"};
-  }
-  const Index heads = workload.model.num_key_value_heads;
-  if (heads % layout.tp != 0) {
-    return Obstacle{
-        "tp", fmt::format("tp = {} does not divide num_key_value_heads = {}", layout.tp, heads),
-        fmt::format("each rank holds whole heads; set tp to one of {}", divisors_of(heads))};
-  }
-  const Index rows = workload.data.global_batch;
-  if (rows % layout.fsdp != 0) {
-    return Obstacle{
-        "fsdp", fmt::format("fsdp = {} does not divide global_batch = {}", layout.fsdp, rows),
-        fmt::format("each rank takes equally many rows; set fsdp to one of {}", divisors_of(rows))};
-  }
-  if (rows / layout.fsdp % layout.microbatches != 0) {
-    return Obstacle{
-        "microbatches",
-        fmt::format("fsdp {} × microbatches {} = {} does not divide global_batch = {}", layout.fsdp,
-                    layout.microbatches, Index{layout.fsdp} * layout.microbatches, rows),
-        fmt::format("microbatches have equally many rows; set microbatches to one of {}",
-                    divisors_of(rows / layout.fsdp))};
-  }
-  return std::nullopt;
-}
-
-// The limits on microbatches are PyTorch's, so that a layout means the same in both.
-std::optional<Obstacle> pipeline_obstacle(const Layout& layout, const Workload& workload) {
-  const std::string_view schedule = name_of(layout.schedule);
-  const bool single = has_one_stage_per_rank(layout.schedule);
-  if (single && layout.stages_per_rank != 1) {
-    return Obstacle{"stages_per_rank",
-                    fmt::format("{} runs one stage on each rank, not stages_per_rank = {}",
-                                schedule, layout.stages_per_rank),
-                    "remove stages_per_rank, or choose a looped schedule such as Interleaved1F1B"};
-  }
-  const Index layers = workload.model.num_hidden_layers;
-  if (layout.stages() > layers) {
-    return Obstacle{
-        "pp",
-        fmt::format("pp {} × stages_per_rank {} = {} stages, but the model has {}", layout.pp,
-                    layout.stages_per_rank, layout.stages(), counted(layers, "layer")),
-        "each stage holds a layer; lower pp or stages_per_rank, or add layers"};
-  }
-  if (single && layout.microbatches < layout.pp) {
-    return Obstacle{"microbatches",
-                    fmt::format("{} needs microbatches ≥ pp, but {} < {}", schedule,
-                                layout.microbatches, layout.pp),
-                    fmt::format("set microbatches to {} or more", layout.pp)};
-  }
-  const int rounds = std::max(1, layout.microbatches / layout.pp);
-  if (!single && layout.schedule != ScheduleKind::looped_bfs && layout.microbatches % rounds != 0) {
-    return Obstacle{
-        "microbatches",
-        fmt::format("{} runs ⌊{} / {}⌋ = {} equal rounds, which do not divide "
-                    "microbatches = {}",
-                    schedule, layout.microbatches, layout.pp, rounds, layout.microbatches),
-        fmt::format("set microbatches to a multiple of pp = {}", layout.pp)};
-  }
-  return std::nullopt;
+// A case's name is also that of a folder.
+std::string name_part(const Layout& layout) {
+  if (!layout.schedule_file) return layout.schedule_name();
+  std::string name = layout.schedule_file->path.stem().string().substr(0, 60);
+  std::ranges::replace_if(name, [](unsigned char c) { return c > 127 || std::isalnum(c) == 0; }, '_');
+  return name + "_csv";
 }
 
 }  // namespace
 
-std::string_view name_of(ScheduleKind kind) { return kScheduleNames.at(static_cast<int>(kind)); }
+std::string_view name_of(CpMethod method) { return kCpMethodNames.at(static_cast<int>(method)); }
 std::string_view name_of(DeviceKind kind) { return kDeviceNames.at(static_cast<int>(kind)); }
 std::string_view name_of(TransportKind kind) { return kTransportNames.at(static_cast<int>(kind)); }
 
-int default_stages_per_rank(ScheduleKind kind) { return has_one_stage_per_rank(kind) ? 1 : 2; }
+int default_stages_per_rank(ScheduleKind kind) { return kind <= ScheduleKind::one_f_one_b ? 1 : 2; }
+
+std::string Layout::schedule_name() const {
+  if (schedule_file) return schedule_file->path.filename();
+  return std::string(kScheduleNames.at(static_cast<int>(schedule)));
+}
+
+Range Layout::layers_of_stage(int stage, Index layers) const {
+  const auto before = [&](int s) -> Index {
+    if (layers_per_stage.empty()) {
+      return std::max(0, s - encoder_stages) * layers / (stages() - encoder_stages);
+    }
+    return std::accumulate(layers_per_stage.begin(), layers_per_stage.begin() + s, 0);
+  };
+  return {before(stage), before(stage + 1) - before(stage)};
+}
 
 std::string name_of(const Layout& layout) {
   std::string name;
-  const auto count = [&](std::string_view key, int value, int usual) {
-    if (value != usual) name += fmt::format("{}{}-", key, value);
+  const auto word = [&](bool present, std::string_view text) {
+    if (present) name.append(text).append("-");
   };
-  const auto word = [&](auto value, auto usual) {
-    if (value != usual) name += fmt::format("{}-", name_of(value));
+  const auto count = [&](std::string_view key, int value, int usual) {
+    word(value != usual, fmt::format("{}{}", key, value));
   };
   const Layout usual;
+  count("dp", layout.dp, usual.dp);
   count("fsdp", layout.fsdp, usual.fsdp);
   count("tp", layout.tp, usual.tp);
+  count("cp", layout.cp, usual.cp);
   count("pp", layout.pp, usual.pp);
-  word(layout.schedule, usual.schedule);
-  count("stages_per_rank", layout.stages_per_rank, default_stages_per_rank(layout.schedule));
+  word(layout.schedule != usual.schedule, name_part(layout));
+  if (!layout.schedule_file) {
+    count("stages_per_rank", layout.stages_per_rank, default_stages_per_rank(layout.schedule));
+  }
+  word(!layout.layers_per_stage.empty(),
+       fmt::format("layers{}", fmt::join(layout.layers_per_stage, "_")));
+  count("encoder_stages", layout.encoder_stages, usual.encoder_stages);
   count("microbatches", layout.microbatches, usual.microbatches);
-  word(layout.device, usual.device);
-  word(layout.transport, usual.transport);
+  word(layout.cp_method != usual.cp_method, name_of(layout.cp_method));
+  word(layout.sp, layout.tp_overlap ? "tp_overlap" : "sp");
+  word(layout.recompute, "recompute");
+  word(layout.device != usual.device, name_of(layout.device));
+  word(layout.transport != usual.transport, name_of(layout.transport));
   return name.append(name_of(layout.dtype));
 }
 
 std::string to_json(const Layout& layout) {
-  return fmt::format(R"({{"pp": {}, "fsdp": {}, "tp": {}, "microbatches": {}, "schedule": "{}", )"
-                     R"("stages_per_rank": {}, "dtype": "{}", "device": "{}", "transport": "{}"}})",
-                     layout.pp, layout.fsdp, layout.tp, layout.microbatches,
-                     name_of(layout.schedule), layout.stages_per_rank, name_of(layout.dtype),
-                     name_of(layout.device), name_of(layout.transport));
-}
-
-std::optional<Obstacle> find_obstacle(const Layout& layout, const Workload& workload) {
-  if (layout.transport == TransportKind::nccl && layout.device != DeviceKind::cuda) {
-    return Obstacle{"transport", "nccl moves only the memory of a GPU, and the device is cpu",
-                    "set device = \"cuda\", or choose the transport gloo or mpi"};
-  }
-  if (auto obstacle = mesh_obstacle(layout, workload)) return obstacle;
-  return pipeline_obstacle(layout, workload);
+  nlohmann::ordered_json json{{"pp", layout.pp},
+                              {"dp", layout.dp},
+                              {"fsdp", layout.fsdp},
+                              {"cp", layout.cp},
+                              {"tp", layout.tp},
+                              {"microbatches", layout.microbatches},
+                              {"schedule", layout.schedule_name()},
+                              {"stages_per_rank", layout.stages_per_rank},
+                              {"layers_per_stage", layout.layers_per_stage},
+                              {"encoder_stages", layout.encoder_stages},
+                              {"cp_method", name_of(layout.cp_method)},
+                              {"sp", layout.sp},
+                              {"tp_overlap", layout.tp_overlap},
+                              {"recompute", layout.recompute},
+                              {"dtype", name_of(layout.dtype)},
+                              {"device", name_of(layout.device)},
+                              {"transport", name_of(layout.transport)}};
+  if (layout.layers_per_stage.empty()) json.erase("layers_per_stage");
+  return json.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 }  // namespace parity

@@ -78,8 +78,6 @@ void refuse_unimplemented_features(Settings& keys) {
   keys.take_unimplemented("hidden_act", "\"silu\"", "another activation");
   keys.take_unimplemented("attention_bias", "false", "biases in attention");
   keys.take_unimplemented("mlp_bias", "false", "biases in the MLP");
-  keys.take_unimplemented("attention_dropout", "0", "dropout");
-  keys.take_unimplemented("tie_word_embeddings", "false", "tied embeddings");
   keys.take_unimplemented("rope_scaling", "", "scaled RoPE");
   keys.take_unimplemented("rope_parameters", "", "scaled or partial RoPE");
   keys.take_unimplemented("rope_interleaved", "false", "interleaved RoPE");
@@ -118,7 +116,60 @@ void read_heads(Settings& keys, ModelConfig& model) {
   }
 }
 
+struct VisionKey {
+  const char* name;
+  Index VisionConfig::* field;
+  Index most;
+};
+constexpr std::array<VisionKey, 6> kVisionKeys{
+    {{"vision_hidden_size", &VisionConfig::hidden_size, kMaxWidth},
+     {"vision_intermediate_size", &VisionConfig::intermediate_size, kMaxWidth},
+     {"vision_num_hidden_layers", &VisionConfig::num_hidden_layers, kMaxLayers},
+     {"vision_num_attention_heads", &VisionConfig::num_attention_heads, kMaxWidth},
+     {"image_size", &VisionConfig::image_size, 4096},
+     {"patch_size", &VisionConfig::patch_size, 4096}}};
+
+void read_vision(Settings& keys, ModelConfig& model) {
+  VisionConfig& vision = model.vision;
+  std::map<std::string, Location> places;
+  const auto take = [&](const char* name) {
+    auto setting = keys.take(name);
+    if (setting && model.family != Family::llava) {
+      setting->reject("describes a vision encoder", "set family = \"llava\", or remove the key");
+    }
+    if (setting) places[name] = setting->where;
+    return setting;
+  };
+  for (const auto& [name, field, most] : kVisionKeys) {
+    if (const auto setting = take(name)) vision.*field = setting->integer(1, most);
+  }
+  if (model.family == Family::llava) vision.image_token_id = model.vocab_size - 1;
+  if (const auto id = take("image_token_id")) vision.image_token_id = id->integer(0, model.vocab_size - 1);
+
+  const auto place_of = [&](const char* name, const char* other) {
+    return places.contains(name) ? places.at(name) : places.at(other);
+  };
+  if (vision.hidden_size % (2 * vision.num_attention_heads) != 0) {
+    throw InputError(
+        {place_of("vision_num_attention_heads", "vision_hidden_size"),
+         fmt::format("2 × vision_num_attention_heads {} does not divide vision_hidden_size = {}",
+                     vision.num_attention_heads, vision.hidden_size),
+         "heads have one even width, since RoPE turns pairs of values; change one of them"});
+  }
+  if (vision.image_size % vision.patch_size != 0) {
+    throw InputError({place_of("patch_size", "image_size"),
+                      fmt::format("patch_size = {} does not divide image_size = {}",
+                                  vision.patch_size, vision.image_size),
+                      "an image is cut into whole patches; change one of them"});
+  }
+}
+
 }  // namespace
+
+bool is_family_key(const std::string& name) {
+  return name == "family" || name == "image_token_id" ||
+         std::ranges::any_of(kVisionKeys, [&](const VisionKey& key) { return name == key.name; });
+}
 
 Settings parse_config_json(const Path& path) {
   const std::string text = read_text(path);
@@ -163,13 +214,22 @@ ModelConfig read_model_config(Settings keys) {
     const Index vocab = model.vocab_size;
     model.pad_token_id = (pad->integer(-vocab, vocab - 1) + vocab) % vocab;
   }
+  model.tie_word_embeddings = keys.take_flag("tie_word_embeddings");
+  if (const auto rate = keys.take("attention_dropout")) {
+    model.attention_dropout =
+        rate->number([](double x) { return x >= 0 && x < 1; }, "a number from 0 and below 1");
+  }
+  if (const auto family = keys.take("family")) {
+    model.family = static_cast<Family>(family->choice(kFamilyNames));
+  }
+  read_vision(keys, model);
   keys.take("max_position_embeddings");  // plain RoPE has no largest position
   keys.reject_unknown();
   return model;
 }
 
 std::string to_config_json(const ModelConfig& model, Index seq_len) {
-  const Json json = {
+  Json json = {
       {"architectures", {"LlamaForCausalLM"}},
       {"model_type", "llama"},
       {"vocab_size", model.vocab_size},
@@ -185,9 +245,15 @@ std::string to_config_json(const ModelConfig& model, Index seq_len) {
       {"rope_theta", model.rope_theta},
       {"attention_bias", false},
       {"mlp_bias", false},
-      {"tie_word_embeddings", false},
+      {"attention_dropout", model.attention_dropout},
+      {"tie_word_embeddings", model.tie_word_embeddings},
       {"pad_token_id", model.pad_token_id ? Json(*model.pad_token_id) : Json()},
   };
+  if (model.family != Family::llama) json["family"] = kFamilyNames.at(static_cast<int>(model.family));
+  if (model.family == Family::llava) {
+    for (const VisionKey& key : kVisionKeys) json[key.name] = model.vision.*key.field;
+    json["image_token_id"] = model.vision.image_token_id;
+  }
   return json.dump(2) + "\n";
 }
 

@@ -15,6 +15,9 @@ Settings parse_config_json(const Path& path);
 // for a feature we lack is refused.
 ModelConfig read_model_config(Settings keys);
 
+// Whether a key describes what a family adds to a Llama.
+bool is_family_key(const std::string& name);
+
 // A config.json that `transformers` loads.
 std::string to_config_json(const ModelConfig& model, Index seq_len);
 

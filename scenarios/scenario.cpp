@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "scenarios/data_config.h"
 #include "scenarios/model_config.h"
 #include "scenarios/seed_folder.h"
 
@@ -12,8 +13,6 @@ namespace parity {
 namespace {
 
 constexpr Index kFormat = 1;
-constexpr Index kMaxSteps = 1'000'000;
-constexpr Index kMaxRowsOrPositions = Index{1} << 20;
 
 struct Preset {
   Index vocab;
@@ -36,9 +35,14 @@ Settings keys_of(const Preset& preset, const Location& where) {
   return keys;
 }
 
-// The folder's model. A key of the scenario may repeat it, but not change it.
+// The folder's model. A key of the scenario may repeat it, but not change it, except to build a
+// family on a plain Llama.
 ModelConfig read_stored_model(const Path& folder, const Settings& stated) {
-  const Settings stored = parse_config_json(folder / kConfigFile);
+  Settings stored = parse_config_json(folder / kConfigFile);
+  const bool is_plain = read_model_config(stored).family == Family::llama;
+  for (const auto& [name, setting] : stated.entries()) {
+    if (is_plain && is_family_key(name)) stored.set(name, setting);
+  }
   const ModelConfig model = read_model_config(stored);
   for (const auto& [name, setting] : stated.entries()) {
     // A changed size is a contradiction even where it would not give a valid model.
@@ -56,10 +60,23 @@ ModelConfig read_stored_model(const Path& folder, const Settings& stated) {
   return model;
 }
 
+void read_frozen(const Setting& modules, ModelConfig& model) {
+  const std::vector<WeightSpec> weights = weights_of(model);
+  for (const Setting& module : modules.list()) {
+    const std::string& name = model.frozen.emplace_back(module.text());
+    if (std::ranges::any_of(weights, [&](const auto& w) { return lies_in(w.name, name); })) continue;
+    module.reject("matches no weight",
+                  fmt::format("name a weight or a module, as in \"model.layers.0\" or \"{}\"",
+                              model.head_weight()));
+  }
+  if (std::ranges::all_of(weights_of(model), &WeightSpec::frozen)) {
+    modules.reject("leaves no weight to train", "freeze less");
+  }
+}
+
 void read_model(Settings table, Scenario& scenario) {
   const auto named = table.take("preset");
-  table.take_unimplemented("family", "\"llama\"", "another model family");
-  table.take_unimplemented("frozen", "[]", "frozen weights");
+  const auto frozen = table.take("frozen");
   const Preset& preset = kPresets.at(named ? named->choice(kPresetNames) : 0);
 
   Settings keys("model", table.where());
@@ -67,26 +84,8 @@ void read_model(Settings table, Scenario& scenario) {
   keys.set_all(table);
   scenario.workload.model =
       scenario.seed_dir ? read_stored_model(*scenario.seed_dir, keys) : read_model_config(keys);
+  if (frozen) read_frozen(*frozen, scenario.workload.model);
   scenario.workload.data.seq_len = preset.seq_len;
-}
-
-void read_data(Settings table, const std::optional<StoredBatchCounts>& stored, DataConfig& data) {
-  if (stored) data = stored->data;
-  const auto read_size = [&](const char* name, Index least, Index& size) {
-    const auto setting = table.take(name);
-    if (!setting) return;
-    const Index stated = setting->integer(least, kMaxRowsOrPositions);
-    if (stored && stated != size) {
-      setting->reject(fmt::format("contradicts {}, where it is {}", stored->file.string(), size),
-                      "seed_dir fixes the batches; remove the key");
-    }
-    size = stated;
-  };
-  read_size("global_batch", 1, data.global_batch);
-  read_size("seq_len", 2, data.seq_len);
-  table.take_unimplemented("packed", "false", "packed documents");
-  table.take_unimplemented("tokens", "", "a token file");
-  table.reject_unknown();
 }
 
 void read_optimizer(Settings& table, TrainingConfig& training) {
@@ -120,29 +119,34 @@ TrainingConfig read_training(Settings table, const std::optional<StoredBatchCoun
                                   stored->file.string(), stored->train),
                       fmt::format("set training.steps to {} or fewer", stored->train)});
   }
-  if (const auto every = table.take("validate_every")) {
-    training.validate_every = static_cast<int>(every->integer(0, kMaxSteps));
-    if (stored && stored->validation == 0 && training.validate_every > 0) {
-      every->reject(fmt::format("needs validation batches, and {} has none", stored->file.string()),
-                    "add validation.input_ids and validation.labels to it, or set 0");
-    }
+  const auto every = table.take("validate_every");
+  const auto at_start = table.take("validate_at_start");
+  if (every) training.validate_every = static_cast<int>(every->integer(0, kMaxSteps));
+  if (at_start) training.validate_at_start = at_start->flag();
+  const auto& asking = training.validate_at_start ? at_start : every;
+  if (asking && stored && stored->validation == 0 &&
+      (training.validate_every > 0 || training.validate_at_start)) {
+    asking->reject(fmt::format("needs validation batches, and {} has none", stored->file.string()),
+                   "add validation.input_ids and validation.labels to it, or remove the key");
   }
   read_optimizer(table, training);
-  table.take_unimplemented("warmup_steps", "0", "learning-rate warm-up");
+  if (const auto warmup = table.take("warmup_steps")) {
+    training.warmup_steps = static_cast<int>(warmup->integer(0, kMaxSteps));
+  }
   table.reject_unknown();
   return training;
 }
 
-std::optional<std::set<int>> read_checked_steps(Settings table, int last_step) {
+std::optional<std::set<int>> read_checked_steps(Settings table, const TrainingConfig& training) {
   const auto setting = table.take("steps");
   table.reject_unknown();
   if (!setting) return std::nullopt;
 
   std::set<int> steps;
   if (const auto* listed = std::get_if<Setting::List>(&setting->value)) {
-    for (const Setting& step : *listed) steps.insert(static_cast<int>(step.integer(1, last_step)));
+    for (const Setting& step : *listed) steps.insert(static_cast<int>(step.integer(training.first_step(), training.steps)));
   } else if (setting->written() == "\"all\"") {
-    for (int step = 1; step <= last_step; ++step) steps.insert(step);
+    for (int step = training.first_step(); step <= training.steps; ++step) steps.insert(step);
   }
   if (steps.empty()) setting->reject("names no steps", "write \"all\", or a list like [1, 2, 10]");
   return steps;
@@ -157,9 +161,7 @@ void read_top(Settings top, Scenario& scenario) {
     scenario.workload.seed = seed->integer(0, std::numeric_limits<Index>::max());
   }
   if (const auto folder = top.take("seed_dir")) {
-    // A path typed on the command line is relative to where it was typed.
-    const Path base = folder->where.line > 0 ? Path(scenario.source.path).parent_path() : Path();
-    scenario.seed_dir = base / folder->text();
+    scenario.seed_dir = folder->path();
     scenario.model_where = folder->where;
     std::error_code ignored;
     if (!std::filesystem::is_directory(*scenario.seed_dir, ignored)) {
@@ -185,9 +187,9 @@ Scenario read_scenario(const ScenarioSource& source) {
   read_model(file.tables.at("model"), scenario);
   std::optional<StoredBatchCounts> stored;
   if (scenario.seed_dir) stored = inspect_seed_folder(*scenario.seed_dir, workload.model);
-  read_data(file.tables.at("data"), stored, workload.data);
+  workload.data = read_data_config(file.tables.at("data"), workload.data, workload.model, stored);
   workload.training = read_training(file.tables.at("training"), stored);
-  scenario.checked_steps = read_checked_steps(file.tables.at("check"), workload.training.steps);
+  scenario.checked_steps = read_checked_steps(file.tables.at("check"), workload.training);
   scenario.cases = read_cases(file.tables.at("defaults"), file.layouts, workload);
   return scenario;
 }

@@ -20,6 +20,12 @@ Setting to_setting(const toml::node& node, Location where) {
     Setting::List items;
     for (const toml::node& item : *array) items.push_back(to_setting(item, where));
     setting.value = std::move(items);
+  } else if (const auto* table = node.as_table()) {
+    Setting::Table keyed;
+    for (const auto& [key, item] : *table) {
+      keyed.entries.emplace_back(to_setting(item, where)).key = key.str();
+    }
+    setting.value = std::move(keyed);
   } else if (const auto* text = node.as_string()) {
     setting.value = text->get();
   } else if (const auto* whole = node.as_integer()) {
@@ -29,7 +35,7 @@ Setting to_setting(const toml::node& node, Location where) {
   } else if (const auto* truth = node.as_boolean()) {
     setting.value = truth->get();
   } else {
-    setting.value = Setting::Opaque{node.is_table() ? "{...}" : "(a date or time)"};
+    setting.value = Setting::Opaque{"(a date or time)"};
   }
   return setting;
 }
@@ -69,13 +75,24 @@ toml::table parse_toml(const std::string& text, const Path& path) {
   }
 }
 
+std::pair<std::string, Setting> parse_assignment(std::string_view text, const Location& where,
+                                                 std::string_view example);
+
 // TOML, except that text needs no quotes: the shell would eat them.
 Setting parse_value(std::string_view text, const Location& where) {
-  if (text.starts_with('[') && text.ends_with(']') && text.find('[', 1) == std::string_view::npos) {
+  constexpr Index kMostBrackets = 1000;  // bounds the recursion
+  const bool is_list = text.starts_with('[') && text.ends_with(']');
+  const bool is_table = text.starts_with('{') && text.ends_with('}');
+  if ((is_list || is_table) &&
+      std::ranges::count(text, '[') + std::ranges::count(text, '{') <= kMostBrackets) {
     Setting::List items;
     for (const std::string& item : split_list(text.substr(1, text.size() - 2))) {
-      if (!item.empty()) items.push_back(parse_value(item, where));
+      if (item.empty()) continue;
+      auto [key, setting] = is_list ? std::pair(std::string(), parse_value(item, where))
+                                    : parse_assignment(item, where, "{fsdp=1,tp=2}");
+      items.emplace_back(std::move(setting)).key = key;
     }
+    if (is_table) return {.where = where, .value = Setting::Table{std::move(items)}};
     return {.where = where, .value = std::move(items)};
   }
   try {

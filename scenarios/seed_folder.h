@@ -4,19 +4,13 @@
 
 #include "core/files.h"
 #include "scenarios/seed.h"
+#include "scenarios/stored_batches.h"
 
 // A seed on disk: a Hugging Face Llama folder, with or without a file of batches.
 // All of these throw InputError.
 namespace parity {
 
 inline constexpr const char* kConfigFile = "config.json";
-
-struct StoredBatchCounts {
-  Path file;
-  DataConfig data;
-  Index train = 0;
-  Index validation = 0;
-};
 
 // Checks the files' headers against the model, and says which batches there are.
 std::optional<StoredBatchCounts> inspect_seed_folder(const Path& folder, const ModelConfig& model);

@@ -19,6 +19,11 @@ struct Writer {
     for (const Setting& item : list) items.push_back(item.written());
     return fmt::format("[{}]", fmt::join(items, ", "));
   }
+  std::string operator()(const Setting::Table& table) const {
+    std::vector<std::string> items;
+    for (const Setting& item : table.entries) items.push_back(item.key + " = " + item.written());
+    return fmt::format("{{{}}}", fmt::join(items, ", "));
+  }
   template <class Number>
   std::string operator()(Number number) const {
     return fmt::format("{}", number);
@@ -79,13 +84,30 @@ const Setting::List& Setting::list() const {
   return *items;
 }
 
-std::size_t Setting::choice(std::span<const std::string_view> choices) const {
+bool Setting::flag() const {
+  const std::string word = lowercase(written());  // Python's True arrives as text
+  if (word == "true" || word == "\"true\"") return true;
+  if (word == "false" || word == "\"false\"") return false;
+  reject("is neither true nor false", "write true or false");
+}
+
+const Setting::List& Setting::table() const {
+  const auto* table = std::get_if<Table>(&value);
+  if (table == nullptr) reject("is not a table", "write it like {fsdp = 1, tp = 2}");
+  return table->entries;
+}
+
+Path Setting::path() const {
+  return (where.line > 0 ? Path(where.source).parent_path() : Path()) / text();
+}
+
+std::size_t Setting::choice(std::span<const std::string_view> choices, std::string_view or_else) const {
   if (const auto* string = std::get_if<std::string>(&value)) {
     for (std::size_t i = 0; i < choices.size(); ++i) {
       if (lowercase(choices[i]) == lowercase(trimmed(*string))) return i;
     }
   }
-  reject("is not supported", fmt::format("choose from \"{}\"", fmt::join(choices, "\", \"")));
+  reject("is not supported", fmt::format("choose from \"{}\"{}{}", fmt::join(choices, "\", \""), or_else.empty() ? "" : ", or name ", or_else));
 }
 
 void Settings::set(const std::string& name, Setting setting) {
@@ -105,6 +127,11 @@ std::optional<Setting> Settings::take(const std::string& name) {
   auto node = entries_.extract(name);
   if (node.empty()) return std::nullopt;
   return std::move(node.mapped());
+}
+
+bool Settings::take_flag(const std::string& name) {
+  const auto setting = take(name);
+  return setting && setting->flag();
 }
 
 void Settings::take_unimplemented(const std::string& name, std::string_view off,

@@ -9,28 +9,36 @@
 
 #include "core/dtype.h"
 #include "core/error.h"
+#include "core/files.h"
 
 namespace parity {
 
 // One value of a scenario, of a config.json or of the command line, and where the user wrote it.
 // The accessors throw InputError for a value of the wrong type or out of range.
 struct Setting {
-  struct Opaque {  // a table or a date, kept only to be shown
+  struct Opaque {  // a date or nested JSON, kept only to be shown
     std::string text;
   };
   using List = std::vector<Setting>;
+  struct Table {
+    List entries;
+  };
 
   std::string key;  // in full: "training.steps"
   Location where;
-  std::variant<bool, Index, double, std::string, List, Opaque> value;
+  std::variant<bool, Index, double, std::string, List, Table, Opaque> value;
 
   Index integer(Index least, Index most) const;
   double number(bool (*allowed)(double), std::string_view expected) const;
   const std::string& text() const;
+  bool flag() const;
   const List& list() const;
+  const List& table() const;
+  // Relative to the file that the setting is in, or else to where the command was typed.
+  Path path() const;
 
   // The index of the value among `choices`, in any letter case.
-  std::size_t choice(std::span<const std::string_view> choices) const;
+  std::size_t choice(std::span<const std::string_view> choices, std::string_view or_else = {}) const;
 
   // As it would be written in TOML.
   std::string written() const;
@@ -53,6 +61,7 @@ class Settings {
   void set_all(const Settings& others);
 
   std::optional<Setting> take(const std::string& name);
+  bool take_flag(const std::string& name);  // false if absent
 
   // Takes a key whose feature is not implemented: only the value that turns it off is accepted.
   // `off` is that value as Setting::written() gives it, or empty if there is none.

@@ -3,16 +3,16 @@
 #include <fmt/core.h>
 
 namespace parity {
+namespace {
 
-std::vector<WeightSpec> weights_of(const ModelConfig& model) {
-  const Index hidden = model.hidden_size;
-  const Index query_width = model.num_attention_heads * model.head_dim;
-  const Index key_width = model.num_key_value_heads * model.head_dim;
-
-  std::vector<WeightSpec> weights{{"model.embed_tokens.weight", {model.vocab_size, hidden}}};
-  for (Index layer = 0; layer < model.num_hidden_layers; ++layer) {
+void add_layers(const char* scope, Index count, const ModelConfig& sizes,
+                std::vector<WeightSpec>& weights) {
+  const Index hidden = sizes.hidden_size;
+  const Index query_width = sizes.num_attention_heads * sizes.head_dim;
+  const Index key_width = sizes.num_key_value_heads * sizes.head_dim;
+  for (Index layer = 0; layer < count; ++layer) {
     const auto add = [&](const char* module, const Shape& shape) {
-      weights.push_back({fmt::format("model.layers.{}.{}.weight", layer, module), shape});
+      weights.push_back({fmt::format("{}.layers.{}.{}.weight", scope, layer, module), shape});
     };
     add("input_layernorm", {hidden});
     add("self_attn.q_proj", {query_width, hidden});
@@ -20,12 +20,56 @@ std::vector<WeightSpec> weights_of(const ModelConfig& model) {
     add("self_attn.v_proj", {key_width, hidden});
     add("self_attn.o_proj", {hidden, query_width});
     add("post_attention_layernorm", {hidden});
-    add("mlp.gate_proj", {model.intermediate_size, hidden});
-    add("mlp.up_proj", {model.intermediate_size, hidden});
-    add("mlp.down_proj", {hidden, model.intermediate_size});
+    add("mlp.gate_proj", {sizes.intermediate_size, hidden});
+    add("mlp.up_proj", {sizes.intermediate_size, hidden});
+    add("mlp.down_proj", {hidden, sizes.intermediate_size});
   }
+}
+
+}  // namespace
+
+ModelConfig ModelConfig::encoder() const {
+  return {.hidden_size = vision.hidden_size,
+          .intermediate_size = vision.intermediate_size,
+          .num_hidden_layers = vision.num_hidden_layers,
+          .num_attention_heads = vision.num_attention_heads,
+          .num_key_value_heads = vision.num_attention_heads,
+          .head_dim = vision.hidden_size / vision.num_attention_heads,
+          .rms_norm_eps = rms_norm_eps,
+          .rope_theta = rope_theta};
+}
+
+bool ModelConfig::is_frozen(const std::string& weight) const {
+  if (family == Family::eagle && !lies_in(weight, "eagle")) return true;
+  return std::ranges::any_of(frozen, [&](const auto& module) { return lies_in(weight, module); });
+}
+
+bool lies_in(std::string_view name, std::string_view module) {
+  if (module.ends_with('.')) module.remove_suffix(1);
+  return name.starts_with(module) && (name.size() == module.size() || name[module.size()] == '.');
+}
+
+std::vector<WeightSpec> weights_of(const ModelConfig& model) {
+  const Index hidden = model.hidden_size;
+  std::vector<WeightSpec> weights;
+  if (model.family == Family::llava) {
+    const VisionConfig& vision = model.vision;
+    weights.push_back(
+        {"vision_tower.patch_embedding.weight", {vision.hidden_size, vision.values_per_patch()}});
+    add_layers("vision_tower", vision.num_hidden_layers, model.encoder(), weights);
+    weights.push_back({"multi_modal_projector.linear_1.weight", {hidden, vision.hidden_size}});
+    weights.push_back({"multi_modal_projector.linear_2.weight", {hidden, hidden}});
+  }
+  weights.push_back({"model.embed_tokens.weight", {model.vocab_size, hidden}});
+  add_layers("model", model.num_hidden_layers, model, weights);
   weights.push_back({"model.norm.weight", {hidden}});
-  weights.push_back({"lm_head.weight", {model.vocab_size, hidden}});
+  if (model.family == Family::eagle) {
+    weights.push_back({"eagle.fc.weight", {hidden, 2 * hidden}});
+    add_layers("eagle", 1, model, weights);
+    weights.push_back({"eagle.norm.weight", {hidden}});
+  }
+  if (!model.tie_word_embeddings) weights.push_back({"lm_head.weight", {model.vocab_size, hidden}});
+  for (WeightSpec& weight : weights) weight.frozen = model.is_frozen(weight.name);
   return weights;
 }
 

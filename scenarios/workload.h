@@ -1,15 +1,44 @@
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "core/files.h"
 #include "core/shape.h"
 
 namespace parity {
 
-// A Llama, under Hugging Face's config keys.
+inline constexpr Index kMaxSteps = 1'000'000;
+
+enum class Family : std::uint8_t { llama, llava, eagle };
+inline constexpr std::array<std::string_view, 3> kFamilyNames{"llama", "llava", "eagle"};
+
+// EAGLE unrolls its draft layer this many times, and weighs the loss of step t by the decay to the t.
+inline constexpr int kDraftSteps = 4;
+inline constexpr double kDraftDecay = 0.9;
+
+// LLaVA's encoder. Images are square, with three channels.
+struct VisionConfig {
+  Index hidden_size = 32;
+  Index intermediate_size = 96;
+  Index num_hidden_layers = 2;
+  Index num_attention_heads = 4;
+  Index image_size = 16;
+  Index patch_size = 4;
+  Index image_token_id = 0;
+
+  Index patches() const { return (image_size / patch_size) * (image_size / patch_size); }
+  Index values_per_patch() const { return 3 * patch_size * patch_size; }
+
+  friend bool operator==(const VisionConfig&, const VisionConfig&) = default;
+};
+
+// A Llama, under Hugging Face's config keys, and what a family adds to it.
 struct ModelConfig {
   Index vocab_size = 0;
   Index hidden_size = 0;
@@ -20,7 +49,20 @@ struct ModelConfig {
   Index head_dim = 0;
   double rms_norm_eps = 1e-5;
   double rope_theta = 10000;
-  std::optional<Index> pad_token_id;  // this token's embedding gets no gradient
+  std::optional<Index> pad_token_id;  // looking this token up gives its row no gradient
+  bool tie_word_embeddings = false;
+  double attention_dropout = 0;
+  Family family = Family::llama;
+  VisionConfig vision;
+  std::vector<std::string> frozen;  // names of weights, or of modules that hold them
+
+  // The vision encoder's layers have the form of the decoder's, in these sizes.
+  ModelConfig encoder() const;
+  std::string head_weight() const {
+    return tie_word_embeddings ? "model.embed_tokens.weight" : "lm_head.weight";
+  }
+  // EAGLE also freezes its base model.
+  bool is_frozen(const std::string& weight) const;
 
   friend bool operator==(const ModelConfig&, const ModelConfig&) = default;
 };
@@ -28,19 +70,35 @@ struct ModelConfig {
 struct DataConfig {
   Index global_batch = 16;
   Index seq_len = 64;
+  bool packed = false;
+  std::optional<Path> tokens;
+  std::optional<Index> eos_token_id;  // ends a document of the token file
+  std::set<Index> unlabelled_rows;
+  Index images_per_row = 0;  // at most
+  std::optional<Index> decoder_seq_len;
+
+  // Of a row, as the decoder sees it.
+  Index positions() const { return decoder_seq_len.value_or(seq_len); }
 };
 
 struct TrainingConfig {
   int steps = 10;
   int validate_every = 0;  // 0: never
+  bool validate_at_start = false;
   double lr = 1e-3;
+  int warmup_steps = 0;
   double beta1 = 0.9;
   double beta2 = 0.95;
   double eps = 1e-8;
   double weight_decay = 0.1;
   double clip_norm = 1;
 
-  bool validates_after(int step) const { return validate_every > 0 && step % validate_every == 0; }
+  // Step 0 only validates, if it happens at all.
+  int first_step() const { return validate_at_start ? 0 : 1; }
+  bool validates_after(int step) const {
+    return step == 0 ? validate_at_start : validate_every > 0 && step % validate_every == 0;
+  }
+  double lr_at(int step) const { return step < warmup_steps ? lr * step / warmup_steps : lr; }
 };
 
 // What is computed. With its seed, it alone fixes the right answer.
@@ -54,10 +112,14 @@ struct Workload {
 struct WeightSpec {
   std::string name;
   Shape shape;
+  bool frozen = false;
 };
 
-// The model's weights, in the order in which the forward pass uses them.
+// The model's weights, in the order in which the forward pass first uses them.
 std::vector<WeightSpec> weights_of(const ModelConfig& model);
+
+// Whether `name` is `module`, or lies in it: "model.layers.1" does not hold "model.layers.10".
+bool lies_in(std::string_view name, std::string_view module);
 
 // As a double, because a mistyped model can overflow an integer.
 double parameter_count(const ModelConfig& model);

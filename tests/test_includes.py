@@ -37,5 +37,5 @@ def test_includes_follow_the_table():
 
 def test_the_reference_and_the_engine_cannot_include_each_other():
     assert forbidden_includes("reference", '#include "kernels/kernel.h"') == {"kernels"}
-    assert forbidden_includes("parallel", "#include <reference/llama.h>") == {"reference"}
-    assert forbidden_includes("kernels", '#include "../reference/llama.h"') == {".."}
+    assert forbidden_includes("parallel", "#include <reference/model.h>") == {"reference"}
+    assert forbidden_includes("kernels", '#include "../reference/model.h"') == {".."}

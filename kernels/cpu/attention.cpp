@@ -10,6 +10,9 @@
 namespace parity::cpu {
 namespace {
 
+template <class R>
+constexpr R kMasked = -std::numeric_limits<R>::infinity();
+
 // A tensor [B, S, heads, d].
 template <class T>
 class Heads {
@@ -27,6 +30,11 @@ class Heads {
 };
 
 template <class T>
+const T* optional_data(const Tensor& tensor) {
+  return tensor ? data<T>(tensor) : nullptr;
+}
+
+template <class T>
 struct Problem {
   explicit Problem(const kernel::Attention& a)
       : q(a.q),
@@ -34,8 +42,12 @@ struct Problem {
         v(a.v),
         out(a.out),
         log_sum_exp(data<Real<T>>(a.log_sum_exp)),
+        visible(optional_data<Index>(a.mask.visible)),
+        bias(optional_data<T>(a.mask.bias)),
+        dropout(optional_data<Real<T>>(a.mask.dropout)),
         sequences(a.q.shape()[0]),
         length(a.q.shape()[1]),
+        keys(a.k.shape()[1]),
         heads(a.q.shape()[2]),
         kv_heads(a.k.shape()[2]),
         d(a.q.columns()),
@@ -44,7 +56,7 @@ struct Problem {
   // Calls body(sequence, key/value head), on all threads unless there is little to do.
   template <class Body>
   void for_each_task(ThreadPool& pool, Body body) const {
-    const Index scores = std::max<Index>(1, heads / kv_heads * length * length);
+    const Index scores = std::max<Index>(1, heads / kv_heads * length * keys);
     for_spans(pool, sequences * kv_heads, ceil_div(kElementsPerTask, scores),
               [&](Index begin, Index end) {
                 for (Index task = begin; task < end; ++task) body(task / kv_heads, task % kv_heads);
@@ -66,10 +78,33 @@ struct Problem {
     return log_sum_exp + (sequence * heads + head) * length + queries.begin;
   }
 
+  Range seen_by(Index sequence, Index query) const {
+    if (visible == nullptr) return {0, keys};
+    const Index* bounds = visible + 2 * (sequence * length + query);
+    const Index begin = std::clamp<Index>(bounds[0], 0, keys);
+    return {begin, std::clamp(bounds[1], begin, keys) - begin};
+  }
+
+  // The keys from the first to the last that any of the queries sees.
+  Range seen_by(Index sequence, Range queries) const {
+    Index begin = keys;
+    Index end = 0;
+    for (Index query = queries.begin; query < queries.end(); ++query) {
+      const Range seen = seen_by(sequence, query);
+      if (seen.size == 0) continue;
+      begin = std::min(begin, seen.begin);
+      end = std::max(end, seen.end());
+    }
+    return begin < end ? Range{begin, end - begin} : Range{};
+  }
+
   Heads<const T> q, k, v;
   Heads<T> out;
   Real<T>* log_sum_exp;
-  Index sequences, length, heads, kv_heads, d;
+  const Index* visible;
+  const T* bias;
+  const Real<T>* dropout;
+  Index sequences, length, keys, heads, kv_heads, d;
   Real<T> scale;
 };
 
@@ -87,41 +122,74 @@ void pack_transposed(Strided<const T> matrix, Range queries, Index d, Strided<Re
   pack(matrix.from(queries.begin, 0).transposed(), panel, d, queries.size, kPanel<T>);
 }
 
-// scores [key, query] = k · q for the keys up to the panel's last, and −∞ where the key is later.
-template <class R>
-void causal_scores(Strided<const R> keys, Strided<const R> query_panel, Range queries, Index d,
-                   Strided<R> scores) {
-  multiply(keys, query_panel, scores, queries.end(), kPanel<R>, d, Write::replace);
-  const Vec<R> masked = splat(-std::numeric_limits<R>::infinity());
-  for (Index key = 1; key < queries.size; ++key) {
-    for (Index lane = 0; lane < key; lane += kLanes<R>) {
-      R* const at = &scores(queries.begin + key, lane);
-      store(at, lane_numbers<Vec<R>>() < static_cast<R>(key - lane) ? masked : load(at));
+// Some queries of one head, and the keys that they see. Its matrices are [key, query].
+template <class T, class R = Real<T>>
+struct Panel {
+  Panel(const Problem<T>& problem, Index sequence_index, Index head_index, Range own_queries)
+      : p(problem),
+        sequence(sequence_index),
+        head(head_index),
+        queries(own_queries),
+        keys(p.seen_by(sequence, queries)) {}
+
+  // scores = k · q + bias / scale, and −∞ where the query does not see the key.
+  void score(Strided<const R> all_keys, Strided<const R> query_panel, Strided<R> scores) const {
+    multiply(all_keys.from(keys.begin, 0), query_panel, scores, keys.size, kPanel<R>, p.d, Write::replace);
+    for (Index lane = 0; lane < queries.size; ++lane) {
+      const Range seen = p.seen_by(sequence, queries.begin + lane);
+      const Index begin = std::clamp<Index>(seen.begin - keys.begin, 0, keys.size);
+      const Index end = std::clamp(seen.end() - keys.begin, begin, keys.size);
+      for (Index key = 0; key < begin; ++key) scores(key, lane) = kMasked<R>;
+      for (Index key = end; key < keys.size; ++key) scores(key, lane) = kMasked<R>;
+      if (p.bias == nullptr) continue;
+      const T* bias = p.bias + (queries.begin + lane) * p.keys + keys.begin;
+      for (Index key = begin; key < end; ++key) scores(key, lane) += static_cast<R>(bias[key]) / p.scale;
     }
   }
+
+  void drop(Strided<R> matrix) const {
+    for (Index lane = 0; p.dropout != nullptr && lane < queries.size; ++lane) {
+      const Index row = (sequence * p.heads + head) * p.length + queries.begin + lane;
+      const R* factors = p.dropout + row * p.keys + keys.begin;
+      for (Index key = 0; key < keys.size; ++key) matrix(key, lane) *= factors[key];
+    }
+  }
+
+  const Problem<T>& p;
+  Index sequence, head;
+  Range queries, keys;
+};
+
+// A query that sees no key has no largest score, and −∞ − (−∞) would be NaN.
+template <Vector V>
+V zero_if_masked(V x) {
+  return x == kMasked<Lane<V>> ? V{} : x;
 }
 
 template <class T>
 void forward(const Problem<T>& p, Index sequence, Index kv_head) {
   using R = Real<T>;
-  const Scratch<R> keys = dense(p.k.of(sequence, kv_head), p.length, p.d);
-  const Scratch<R> values = dense(p.v.of(sequence, kv_head), p.length, p.d);
+  const Scratch<R> keys = dense(p.k.of(sequence, kv_head), p.keys, p.d);
+  const Scratch<R> values = dense(p.v.of(sequence, kv_head), p.keys, p.d);
   const Scratch<R> panel(p.d, kPanel<R>);
-  const Scratch<R> scores(p.length, kPanel<R>);
+  const Scratch<R> scores(p.keys, kPanel<R>);
 
   p.for_each_panel(kv_head, [&](Index head, Range queries) {
+    const Panel<T> own(p, sequence, head, queries);
+    const Index seen = own.keys.size;
     pack_transposed(p.q.of(sequence, head), queries, p.d, panel);
-    causal_scores<R>(keys, panel, queries, p.d, scores);
+    own.score(keys, panel, scores);
 
     Vec<R> sums[2] = {};
     for (Index half = 0; half < 2; ++half) {
       const Index lane = half * kLanes<R>;
-      Vec<R> largest = load(&scores(0, lane));
-      for (Index key = 1; key < queries.end(); ++key) {
+      Vec<R> largest = splat(kMasked<R>);
+      for (Index key = 0; key < seen; ++key) {
         const Vec<R> score = load(&scores(key, lane));
         largest = score > largest ? score : largest;  // a NaN shows in the sum instead
       }
-      for (Index key = 0; key < queries.end(); ++key) {
+      largest = zero_if_masked(largest);
+      for (Index key = 0; key < seen; ++key) {
         const Vec<R> weight = exp((load(&scores(key, lane)) - largest) * p.scale);
         store(&scores(key, lane), weight);
         sums[half] += weight;
@@ -130,9 +198,11 @@ void forward(const Problem<T>& p, Index sequence, Index kv_head) {
       for (Index i = 0; i < std::min(kLanes<R>, queries.size - lane); ++i) {
         log_sum_exp[lane + i] = largest[i] * p.scale + std::log(sums[half][i]);
       }
+      sums[half] = sums[half] == 0 ? splat(R{1}) : sums[half];
     }
 
-    multiply(values.transposed(), scores, panel, p.d, kPanel<R>, queries.end(), Write::replace);
+    own.drop(scores);
+    multiply(values.from(own.keys.begin, 0).transposed(), scores, panel, p.d, kPanel<R>, seen, Write::replace);
     for (Index i = 0; i < 2 * p.d; ++i) {
       store(panel.data + i * kLanes<R>, load(panel.data + i * kLanes<R>) / sums[i % 2]);
     }
@@ -152,30 +222,33 @@ template <class T>
 void backward(const Problem<T>& p, const Gradients<T>& g, Index sequence, Index kv_head) {
   using R = Real<T>;
   const Index wide = in_whole_vectors<R>(p.d);
-  const Scratch<R> keys = dense(p.k.of(sequence, kv_head), p.length, p.d);
-  const Scratch<R> values = dense(p.v.of(sequence, kv_head), p.length, p.d);
+  const Scratch<R> keys = dense(p.k.of(sequence, kv_head), p.keys, p.d);
+  const Scratch<R> values = dense(p.v.of(sequence, kv_head), p.keys, p.d);
   const Scratch<R> panel(p.d, kPanel<R>);
   const Scratch<R> out_panel(p.d, kPanel<R>);
   const Scratch<R> rows(kPanel<R>, wide);
-  const Scratch<R> probabilities(p.length, kPanel<R>);
-  const Scratch<R> dscores(p.length, kPanel<R>);
-  const Scratch<R> dk(p.length, wide);
-  const Scratch<R> dv(p.length, wide);
-  std::fill_n(dk.data, p.length * wide, R{0});
-  std::fill_n(dv.data, p.length * wide, R{0});
+  const Scratch<R> probabilities(p.keys, kPanel<R>);
+  const Scratch<R> dscores(p.keys, kPanel<R>);
+  const Scratch<R> dk(p.keys, wide);
+  const Scratch<R> dv(p.keys, wide);
+  std::fill_n(dk.data, p.keys * wide, R{0});
+  std::fill_n(dv.data, p.keys * wide, R{0});
 
   p.for_each_panel(kv_head, [&](Index head, Range queries) {
     const Strided<const T> q = p.q.of(sequence, head);
     const Strided<const T> dout = g.dout.of(sequence, head);
-    const Index visible = queries.end();
+    const Panel<T> own(p, sequence, head, queries);
+    const Index first = own.keys.begin;
+    const Index visible = own.keys.size;
     pack_transposed(q, queries, p.d, panel);
-    causal_scores<R>(keys, panel, queries, p.d, probabilities);
+    own.score(keys, panel, probabilities);
     pack_transposed(dout, queries, p.d, panel);
     pack_transposed<T>(p.out.of(sequence, head), queries, p.d, out_panel);
-    multiply(values, panel, dscores, visible, kPanel<R>, p.d, Write::replace);
+    multiply(values.from(first, 0), panel, dscores, visible, kPanel<R>, p.d, Write::replace);
+    own.drop(dscores);
 
     for_vectors<R>(0, queries.size, [&](Index lane, Index n) {
-      const Vec<R> log_sum_exp = load(p.statistics(sequence, head, queries) + lane, n);
+      const Vec<R> log_sum_exp = zero_if_masked(load(p.statistics(sequence, head, queries) + lane, n));
       Vec<R> mean_dp{};
       for (Index i = 0; i < p.d; ++i) {
         mean_dp = fma(load(&panel(i, lane)), load(&out_panel(i, lane)), mean_dp);
@@ -188,16 +261,17 @@ void backward(const Problem<T>& p, const Gradients<T>& g, Index sequence, Index 
       }
     });
 
-    multiply(keys.transposed(), dscores, panel, p.d, kPanel<R>, visible, Write::replace);
+    multiply(keys.from(first, 0).transposed(), dscores, panel, p.d, kPanel<R>, visible, Write::replace);
     copy_matrix<R, T>(panel.transposed(), g.dq.of(sequence, head).from(queries.begin, 0),
                       queries.size, p.d);
     pack(q.from(queries.begin, 0), rows, queries.size, p.d, wide);
-    multiply(dscores, rows, dk, visible, wide, queries.size, Write::add);
+    multiply(dscores, rows, dk.from(first, 0), visible, wide, queries.size, Write::add);
     pack(dout.from(queries.begin, 0), rows, queries.size, p.d, wide);
-    multiply(probabilities, rows, dv, visible, wide, queries.size, Write::add);
+    own.drop(probabilities);
+    multiply(probabilities, rows, dv.from(first, 0), visible, wide, queries.size, Write::add);
   });
-  copy_matrix<R, T>(dk, g.dk.of(sequence, kv_head), p.length, p.d);
-  copy_matrix<R, T>(dv, g.dv.of(sequence, kv_head), p.length, p.d);
+  copy_matrix<R, T>(dk, g.dk.of(sequence, kv_head), p.keys, p.d);
+  copy_matrix<R, T>(dv, g.dv.of(sequence, kv_head), p.keys, p.d);
 }
 
 }  // namespace

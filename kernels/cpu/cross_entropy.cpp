@@ -88,4 +88,55 @@ void run(const kernel::CrossEntropyGradient& k, ThreadPool& pool) {
   });
 }
 
+void run(const kernel::SoftCrossEntropy& k, ThreadPool& pool) {
+  with_type(k.logits.dtype(), [&]<class T>(T /*type*/) {
+    using R = Real<T>;
+    const Index width = k.logits.columns();
+    const Index slots = k.slots();
+    const T* logits = data<T>(k.logits);
+    const R* row_max = data<R>(k.max);
+    const R* sum_exp = data<R>(k.sum_exp);
+    const R* weights = data<R>(k.weights);
+    R* losses = data<R>(k.losses);
+    for_rows(pool, k.logits.reshaped({k.losses.elements(), slots * width}), [=](Index t) {
+      const Index teacher = t * slots;
+      losses[t] = 0;
+      for (Index row = teacher + 1; row < teacher + slots; ++row) {
+        const R log_sum = std::log(sum_exp[row]);
+        Vec<T> sum{};
+        for_vectors<T>(0, width, [&](Index i, Index n) {
+          const Vec<T> odds = exp(load(logits + teacher * width + i, n) - row_max[teacher]);
+          const Vec<T> surprise = log_sum - (load(logits + row * width + i, n) - row_max[row]);
+          sum += first_lanes(odds * surprise, n, R{0});
+        });
+        losses[t] += weights[row] * sum_lanes(sum) / sum_exp[teacher];
+      }
+    });
+  });
+}
+
+// dlogits = dloss · weight · (softmax − the teacher's softmax)
+void run(const kernel::SoftCrossEntropyGradient& k, ThreadPool& pool) {
+  with_type(k.logits.dtype(), [&]<class T>(T /*type*/) {
+    using R = Real<T>;
+    const Index width = k.logits.columns();
+    const Index slots = k.weights.columns();
+    const R* dlosses = data<R>(k.dlosses);
+    const T* logits = data<T>(k.logits);
+    const R* row_max = data<R>(k.max);
+    const R* sum_exp = data<R>(k.sum_exp);
+    const R* weights = data<R>(k.weights);
+    T* dlogits = data<T>(k.dlogits);
+    for_rows(pool, k.logits, [=](Index row) {
+      for_vectors<T>(0, width, [&](Index i, Index n) {
+        const auto softmax = [&](Index of) {
+          return exp(load(logits + of * width + i, n) - row_max[of]) / sum_exp[of];
+        };
+        const Vec<T> excess = softmax(row) - softmax(row - row % slots);
+        store(dlogits + row * width + i, dlosses[row / slots] * weights[row] * excess, n);
+      });
+    });
+  });
+}
+
 }  // namespace parity::cpu

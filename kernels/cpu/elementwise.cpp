@@ -24,6 +24,13 @@ V sigmoid(V x) {
   return 1 / (1 + exp(-x));
 }
 
+// gelu(x) = x · gelu_gate(x)
+template <Vector V>
+V gelu_gate(V x) {
+  using R = Lane<V>;
+  return sigmoid(R(kernel::Gelu::kScale) * x * (1 + R(kernel::Gelu::kCubic) * x * x));
+}
+
 }  // namespace
 
 void run(const kernel::Fill& k, ThreadPool& pool) {
@@ -88,6 +95,20 @@ void run(const kernel::SwiGluGradient& k, ThreadPool& pool) {
       store(dup + i, dy_s * g, n);
     });
   });
+}
+
+void run(const kernel::Gelu& k, ThreadPool& pool) {
+  map(pool, k.out, [](auto x) { return x * gelu_gate(x); }, k.x);
+}
+
+void run(const kernel::GeluGradient& k, ThreadPool& pool) {
+  const auto gradient = []<class V>(V dout, V x) {
+    using R = Lane<V>;
+    const V s = gelu_gate(x);
+    const V slope = R(kernel::Gelu::kScale) * (1 + R(3 * kernel::Gelu::kCubic) * x * x);
+    return dout * s * (1 + x * (1 - s) * slope);
+  };
+  map(pool, k.dx, gradient, k.dout, k.x);
 }
 
 void run(const kernel::Total& k, ThreadPool& pool) {

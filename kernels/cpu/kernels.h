@@ -17,6 +17,8 @@ void run(const kernel::Divide& k, ThreadPool& pool);
 void run(const kernel::Total& k, ThreadPool& pool);
 void run(const kernel::SwiGlu& k, ThreadPool& pool);
 void run(const kernel::SwiGluGradient& k, ThreadPool& pool);
+void run(const kernel::Gelu& k, ThreadPool& pool);
+void run(const kernel::GeluGradient& k, ThreadPool& pool);
 void run(const kernel::AdamW& k, ThreadPool& pool);
 
 // rowwise.cpp
@@ -26,12 +28,17 @@ void run(const kernel::RmsNorm& k, ThreadPool& pool);
 void run(const kernel::RmsNormInputGradient& k, ThreadPool& pool);
 void run(const kernel::RmsNormWeightGradient& k, ThreadPool& pool);
 void run(const kernel::Rope& k, ThreadPool& pool);
+void run(const kernel::CopyRange& k, ThreadPool& pool);
+void run(const kernel::MergeAttention& k, ThreadPool& pool);
+void run(const kernel::DropoutMask& k, ThreadPool& pool);
 
 // cross_entropy.cpp
 void run(const kernel::RowMax& k, ThreadPool& pool);
 void run(const kernel::SoftmaxSums& k, ThreadPool& pool);
 void run(const kernel::TokenLosses& k, ThreadPool& pool);
 void run(const kernel::CrossEntropyGradient& k, ThreadPool& pool);
+void run(const kernel::SoftCrossEntropy& k, ThreadPool& pool);
+void run(const kernel::SoftCrossEntropyGradient& k, ThreadPool& pool);
 
 // matmul.cpp
 void run(const kernel::Matmul& k, ThreadPool& pool);

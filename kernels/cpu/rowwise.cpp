@@ -1,3 +1,4 @@
+#include "core/philox.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/support.h"
 
@@ -137,6 +138,60 @@ void run(const kernel::Rope& k, ThreadPool& pool) {
           out[low + i] = static_cast<T>(a * c - b * s);
           out[low + half + i] = static_cast<T>(b * c + a * s);
         }
+      }
+    });
+  });
+}
+
+void run(const kernel::CopyRange& k, ThreadPool& /*pool*/) {
+  const Index step = k.width() * size_of(k.x.dtype());
+  const std::byte* x = data<std::byte>(k.x);
+  std::byte* out = data<std::byte>(k.out);
+  for (Index row = 0; row < k.x.shape()[0]; ++row) {
+    std::memcpy(out + (row * k.out.shape()[1] + k.to) * step,
+                x + (row * k.x.shape()[1] + k.from.begin) * step, k.from.size * step);
+  }
+}
+
+void run(const kernel::MergeAttention& k, ThreadPool& pool) {
+  with_master_type(k.out.dtype(), [&]<class R>(R /*type*/) {
+    const Index positions = k.out.shape()[1];
+    const Index heads = k.out.shape()[2];
+    const Index d = k.out.columns();
+    const R* a = data<R>(k.a);
+    const R* b = data<R>(k.b);
+    const R* a_log_sum_exp = data<R>(k.a_log_sum_exp);
+    const R* b_log_sum_exp = data<R>(k.b_log_sum_exp);
+    R* out = data<R>(k.out);
+    R* log_sum_exp = data<R>(k.log_sum_exp);
+    for_rows(pool, k.out, [=](Index row) {
+      const Index at = (row / heads / positions * heads + row % heads) * positions + row / heads % positions;
+      const R largest = max(a_log_sum_exp[at], b_log_sum_exp[at]);
+      const R shift = std::isinf(largest) ? 0 : largest;
+      const Vec<R> weights = exp(Vec<R>{a_log_sum_exp[at], b_log_sum_exp[at]} - shift);
+      const R sum = weights[0] + weights[1];
+      const Vec<R> shares = weights / (sum == 0 ? 1 : sum);
+      log_sum_exp[at] = shift + std::log(sum);
+      for_vectors<R>(row * d, (row + 1) * d, [&](Index i, Index n) {
+        store(out + i, shares[0] * load(a + i, n) + shares[1] * load(b + i, n), n);
+      });
+    });
+  });
+}
+
+void run(const kernel::DropoutMask& k, ThreadPool& pool) {
+  with_master_type(k.out.dtype(), [&]<class R>(R /*type*/) {
+    const Index width = k.out.columns();
+    const Index* row_starts = data<Index>(k.row_starts);
+    const Index* columns = data<Index>(k.columns);
+    const R kept = static_cast<R>(1 / (1 - k.rate));
+    R* out = data<R>(k.out);
+    for_rows(pool, k.out, [=, &k](Index row) {
+      philox::Block bits{};
+      for (Index j = 0, block = -1; j < width; ++j) {
+        const Index element = row_starts[row] + columns[j];
+        if (element / 4 != block) bits = philox::block(k.random, block = element / 4);
+        out[row * width + j] = philox::to_unit_interval(bits[element % 4]) < k.rate ? 0 : kept;
       }
     });
   });

@@ -44,6 +44,11 @@ __device__ Part own_part(const Heads<T>& result) {
           blockIdx.x % slabs * kSlab};
 }
 
+// The keys from `begin` and below `end`.
+struct Keys {
+  Index begin, end;
+};
+
 template <class T, class R = Real<T>>
 struct Problem {
   Problem(const kernel::Attention& a, const Queue& queue)
@@ -52,10 +57,41 @@ struct Problem {
         v(a.v, queue),
         out(a.out, queue),
         log_sum_exp(queue.data<R>(a.log_sum_exp)),
+        visible(a.mask.visible ? queue.data<Index>(a.mask.visible) : nullptr),
+        bias(a.mask.bias ? queue.data<T>(a.mask.bias) : nullptr),
+        dropout(a.mask.dropout ? queue.data<R>(a.mask.dropout) : nullptr),
         group(q.heads / k.heads),
         scale(static_cast<R>(1 / std::sqrt(static_cast<double>(q.d)))) {}
 
-  __device__ bool sees(Index query, Index key) const { return key <= query && query < q.length; }
+  __device__ Keys seen_by(Index sequence, Index query) const {
+    if (query >= q.length) return {0, 0};
+    if (visible == nullptr) return {0, k.length};
+    const Index* bounds = visible + 2 * (sequence * q.length + query);
+    return {bounds[0] < 0 ? 0 : bounds[0], bounds[1] > k.length ? k.length : bounds[1]};
+  }
+
+  // From the first to the last key that any query of a tile sees.
+  __device__ Keys seen_by_tile(Index sequence, Index first_query) const {
+    Keys all{k.length, 0};
+    for (int i = 0; i < kTile; ++i) {
+      const Keys seen = seen_by(sequence, first_query + i);
+      if (seen.begin >= seen.end) continue;
+      all = {seen.begin < all.begin ? seen.begin : all.begin, seen.end > all.end ? seen.end : all.end};
+    }
+    return all;
+  }
+
+  // q · k + bias / scale, or −∞ where the query does not see the key.
+  __device__ R masked(R score, Index sequence, Index query, Index key) const {
+    const Keys seen = seen_by(sequence, query);
+    if (key < seen.begin || key >= seen.end) return -INFINITY;
+    return bias == nullptr ? score : score + real(bias[query * k.length + key]) / scale;
+  }
+
+  __device__ R dropped(R x, Index sequence, Index head, Index query, Index key) const {
+    if (dropout == nullptr || query >= q.length || key >= k.length) return x;
+    return x * dropout[(statistics(sequence, head) + query) * k.length + key];
+  }
 
   // Where a head's values start in a tensor [B, heads, S].
   __device__ Index statistics(Index sequence, Index head) const {
@@ -64,6 +100,9 @@ struct Problem {
 
   Heads<T> q, k, v, out;
   R* log_sum_exp;
+  const Index* visible;
+  const T* bias;
+  const R* dropout;
   Index group;  // query heads for each key head
   R scale;
 };
@@ -86,24 +125,31 @@ __global__ void __launch_bounds__(kTileThreads) attention(Problem<T> p) {
   Slab<R> out;
   R max[kEach] = {-INFINITY, -INFINITY, -INFINITY, -INFINITY};
   R sum[kEach] = {};  // over this thread's columns
-  for (Index key = 0; key <= own.row; key += kTile) {
+  const Keys seen = p.seen_by_tile(own.sequence, own.row);
+  for (Index key = seen.begin; key < seen.end; key += kTile) {
     Fragment<R> weights = dot_rows(q, k.from(key, 0), shared);
 #pragma unroll
     for (int i = 0; i < kEach; ++i) {
+      const Index query = own.row + own_row(i);
       R(&row)[kEach] = weights.at[i];
       R largest = max[i];
 #pragma unroll
       for (int j = 0; j < kEach; ++j) {
-        if (!p.sees(own.row + own_row(i), key + own_column(j))) row[j] = -INFINITY;
+        row[j] = p.masked(row[j], own.sequence, query, key + own_column(j));
         largest = Larger()(largest, row[j]);
       }
       largest = reduce_lanes(largest, kSide, Larger());
-      const R shrink = std::exp((max[i] - largest) * p.scale);
+      const R shift = largest == -INFINITY ? 0 : largest;  // no key so far
+      const R shrink = std::exp((max[i] - shift) * p.scale);
       max[i] = largest;
       out.scale_row(i, shrink);
       sum[i] *= shrink;
 #pragma unroll
-      for (int j = 0; j < kEach; ++j) sum[i] += row[j] = std::exp((row[j] - largest) * p.scale);
+      for (int j = 0; j < kEach; ++j) {
+        const R weight = std::exp((row[j] - shift) * p.scale);
+        sum[i] += weight;
+        row[j] = p.dropped(weight, own.sequence, own.head, query, key + own_column(j));
+      }
     }
     add_weighted_rows(weights, v.from(key, own.column), out, shared);
   }
@@ -112,7 +158,7 @@ __global__ void __launch_bounds__(kTileThreads) attention(Problem<T> p) {
 #pragma unroll
   for (int i = 0; i < kEach; ++i) {
     const R total = reduce_lanes(sum[i], kSide, Plus());
-    out.scale_row(i, 1 / total);
+    out.scale_row(i, total == 0 ? 0 : 1 / total);
     if (own.column + own_column(0) == 0 && own_row(i) < q.rows) {
       log_sum_exp[own_row(i)] = max[i] * p.scale + std::log(total);
     }
@@ -144,15 +190,19 @@ __global__ void __launch_bounds__(kTileThreads) query_gradient(Problem<T> p, Gra
   }
 
   Slab<R> dq;
-  for (Index key = 0; key <= own.row; key += kTile) {
+  const Keys seen = p.seen_by_tile(own.sequence, own.row);
+  for (Index key = seen.begin; key < seen.end; key += kTile) {
     const Fragment<R> scores = dot_rows(q, k.from(key, 0), shared);
     const Fragment<R> dp = dot_rows(dout, v.from(key, 0), shared);
     Fragment<R> dscores;
     for_own([&](int i, int j) {
-      if (!p.sees(own.row + own_row(i), key + own_column(j))) return;
+      const Index query = own.row + own_row(i);
+      const R score = p.masked(scores.at[i][j], own.sequence, query, key + own_column(j));
+      if (score == -INFINITY) return;
       const R probability =
-          std::exp(std::fma(scores.at[i][j], p.scale, -p.log_sum_exp[statistics + own_row(i)]));
-      dscores.at[i][j] = p.scale * probability * (dp.at[i][j] - mean_dp[i]);
+          std::exp(std::fma(score, p.scale, -p.log_sum_exp[statistics + own_row(i)]));
+      const R dropped_dp = p.dropped(dp.at[i][j], own.sequence, own.head, query, key + own_column(j));
+      dscores.at[i][j] = p.scale * probability * (dropped_dp - mean_dp[i]);
     });
     add_weighted_rows(dscores, k.from(key, own.column), dq, shared);
   }
@@ -172,16 +222,23 @@ __global__ void __launch_bounds__(kTileThreads) key_value_gradient(Problem<T> p,
   for (Index head = own.head * p.group; head < (own.head + 1) * p.group; ++head) {
     const Matrix<T> q = p.q.of(own.sequence, head);
     const Matrix<T> dout = g.dout.of(own.sequence, head);
-    for (Index query = own.row; query < q.rows; query += kTile) {
+    for (Index query = 0; query < q.rows; query += kTile) {
+      const Keys seen = p.seen_by_tile(own.sequence, query);
+      if (seen.end <= own.row || seen.begin >= own.row + kTile) continue;
       const Fragment<R> scores = dot_rows(k, q.from(query, 0), shared);
       const Fragment<R> dp = dot_rows(v, dout.from(query, 0), shared);
       Fragment<R> probabilities;
       Fragment<R> dscores;
       for_own([&](int i, int j) {
-        if (!p.sees(query + own_column(j), own.row + own_row(i))) return;
-        const Index at = p.statistics(own.sequence, head) + query + own_column(j);
-        probabilities.at[i][j] = std::exp(std::fma(scores.at[i][j], p.scale, -p.log_sum_exp[at]));
-        dscores.at[i][j] = p.scale * probabilities.at[i][j] * (dp.at[i][j] - g.mean_dp[at]);
+        const Index key = own.row + own_row(i);
+        const Index asker = query + own_column(j);
+        const R score = p.masked(scores.at[i][j], own.sequence, asker, key);
+        if (score == -INFINITY) return;
+        const Index at = p.statistics(own.sequence, head) + asker;
+        const R probability = std::exp(std::fma(score, p.scale, -p.log_sum_exp[at]));
+        const R factor = p.dropped(1, own.sequence, head, asker, key);
+        probabilities.at[i][j] = probability * factor;
+        dscores.at[i][j] = p.scale * probability * (dp.at[i][j] * factor - g.mean_dp[at]);
       });
       add_weighted_rows(dscores, q.from(query, own.column), dk, shared);
       add_weighted_rows(probabilities, dout.from(query, own.column), dv, shared);

@@ -51,6 +51,52 @@ __global__ void cross_entropy_gradient(Range held, const R* dlosses, const T* lo
   }
 }
 
+// The rows of logits [T · slots, width], with their statistics.
+template <class T, class R = Real<T>>
+struct Slots {
+  template <class K>
+  Slots(const K& k, const Queue& queue)
+      : count(k.weights.columns()),
+        width(k.logits.columns()),
+        logits(queue.data<T>(k.logits)),
+        max(queue.data<R>(k.max)),
+        sum_exp(queue.data<R>(k.sum_exp)),
+        weights(queue.data<R>(k.weights)) {}
+
+  __device__ R shifted(Index row, Index i) const { return real(logits[row * width + i]) - max[row]; }
+  __device__ R softmax(Index row, Index i) const { return std::exp(shifted(row, i)) / sum_exp[row]; }
+
+  Index count, width;
+  const T* logits;
+  const R *max, *sum_exp, *weights;
+};
+
+template <class T, class R = Real<T>>
+__global__ void soft_cross_entropy(Slots<T> slots, R* losses) {
+  const Index teacher = blockIdx.x * slots.count;
+  R sum = 0;
+  for (Index row = teacher + 1; row < teacher + slots.count; ++row) {
+    const R log_sum = std::log(slots.sum_exp[row]);
+    R own = 0;
+    for (Index i = threadIdx.x; i < slots.width; i += blockDim.x) {
+      own += slots.softmax(teacher, i) * (log_sum - slots.shifted(row, i));
+    }
+    sum += slots.weights[row] * own;
+  }
+  sum = reduce_block(sum, Plus());
+  if (threadIdx.x == 0) losses[blockIdx.x] = sum;
+}
+
+// dlogits = dloss · weight · (softmax − the teacher's softmax)
+template <class T, class R = Real<T>>
+__global__ void soft_cross_entropy_gradient(Slots<T> slots, const R* dlosses, T* dlogits) {
+  const Index row = blockIdx.x;
+  for (Index i = threadIdx.x; i < slots.width; i += blockDim.x) {
+    const R excess = slots.softmax(row, i) - slots.softmax(row - row % slots.count, i);
+    dlogits[row * slots.width + i] = static_cast<T>(dlosses[row / slots.count] * slots.weights[row] * excess);
+  }
+}
+
 }  // namespace
 
 void run(const kernel::RowMax& k, const Queue& queue) {
@@ -84,6 +130,20 @@ void run(const kernel::CrossEntropyGradient& k, const Queue& queue) {
            {k.first_token, k.logits.columns()}, queue.data<R>(k.dlosses), queue.data<T>(k.logits),
            queue.data<Index>(k.labels), queue.data<R>(k.max), queue.data<R>(k.sum_exp),
            queue.data<T>(k.dlogits));
+  });
+}
+
+void run(const kernel::SoftCrossEntropy& k, const Queue& queue) {
+  with_device_type(k.logits.dtype(), [&]<class T>(T /*type*/) {
+    launch(queue, soft_cross_entropy<T>, {k.losses.elements(), over_rows(k.logits).threads},
+           Slots<T>(k, queue), queue.data<Real<T>>(k.losses));
+  });
+}
+
+void run(const kernel::SoftCrossEntropyGradient& k, const Queue& queue) {
+  with_device_type(k.logits.dtype(), [&]<class T>(T /*type*/) {
+    launch(queue, soft_cross_entropy_gradient<T>, over_rows(k.logits), Slots<T>(k, queue),
+           queue.data<Real<T>>(k.dlosses), queue.data<T>(k.dlogits));
   });
 }
 

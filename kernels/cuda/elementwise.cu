@@ -63,6 +63,28 @@ struct Gated {
   }
 };
 
+// gelu(x) = x · gelu_gate(x)
+template <class R>
+__device__ R gelu_gate(R x) {
+  return sigmoid(R(kernel::Gelu::kScale) * x * (1 + R(kernel::Gelu::kCubic) * x * x));
+}
+
+struct GeluOf {
+  template <class R>
+  __device__ R operator()(R x) const {
+    return x * gelu_gate(x);
+  }
+};
+
+struct GeluSlope {
+  template <class R>
+  __device__ R operator()(R dout, R x) const {
+    const R s = gelu_gate(x);
+    const R slope = R(kernel::Gelu::kScale) * (1 + R(3 * kernel::Gelu::kCubic) * x * x);
+    return dout * s * (1 + x * (1 - s) * slope);
+  }
+};
+
 template <class T>
 __global__ void swiglu_gradient(Index n, const T* dout, const T* gate, const T* up, T* dgate,
                                 T* dup) {
@@ -108,6 +130,12 @@ void run(const kernel::Add& k, const Queue& queue) { map(queue, k.out, Plus(), k
 void run(const kernel::Maximum& k, const Queue& queue) { map(queue, k.out, Larger(), k.a, k.b); }
 void run(const kernel::Scale& k, const Queue& queue) { map(queue, k.out, Times{k.factor}, k.x); }
 void run(const kernel::SwiGlu& k, const Queue& queue) { map(queue, k.out, Gated(), k.gate, k.up); }
+
+void run(const kernel::Gelu& k, const Queue& queue) { map(queue, k.out, GeluOf(), k.x); }
+
+void run(const kernel::GeluGradient& k, const Queue& queue) {
+  map(queue, k.dx, GeluSlope(), k.dout, k.x);
+}
 
 void run(const kernel::Divide& k, const Queue& queue) {
   map(queue, k.out, Over{queue.data<double>(k.divisor)}, k.x);

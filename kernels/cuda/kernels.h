@@ -33,6 +33,8 @@ void run(const kernel::Divide& k, const Queue& queue);
 void run(const kernel::Total& k, const Queue& queue);
 void run(const kernel::SwiGlu& k, const Queue& queue);
 void run(const kernel::SwiGluGradient& k, const Queue& queue);
+void run(const kernel::Gelu& k, const Queue& queue);
+void run(const kernel::GeluGradient& k, const Queue& queue);
 void run(const kernel::AdamW& k, const Queue& queue);
 
 // rowwise.cu
@@ -42,12 +44,17 @@ void run(const kernel::RmsNorm& k, const Queue& queue);
 void run(const kernel::RmsNormInputGradient& k, const Queue& queue);
 void run(const kernel::RmsNormWeightGradient& k, const Queue& queue);
 void run(const kernel::Rope& k, const Queue& queue);
+void run(const kernel::CopyRange& k, const Queue& queue);
+void run(const kernel::MergeAttention& k, const Queue& queue);
+void run(const kernel::DropoutMask& k, const Queue& queue);
 
 // cross_entropy.cu
 void run(const kernel::RowMax& k, const Queue& queue);
 void run(const kernel::SoftmaxSums& k, const Queue& queue);
 void run(const kernel::TokenLosses& k, const Queue& queue);
 void run(const kernel::CrossEntropyGradient& k, const Queue& queue);
+void run(const kernel::SoftCrossEntropy& k, const Queue& queue);
+void run(const kernel::SoftCrossEntropyGradient& k, const Queue& queue);
 
 // blas.cpp
 void run(const kernel::Matmul& k, const Queue& queue);

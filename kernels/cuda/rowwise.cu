@@ -1,3 +1,4 @@
+#include "core/philox.h"
 #include "kernels/cuda/reduce.cuh"
 
 namespace parity::cuda {
@@ -111,6 +112,45 @@ __global__ void rope(unsigned positions, int pairs, int half, R sign, const T* x
   }
 }
 
+template <class T>
+__global__ void copy_runs(Index n, Index run, const T* x, Index x_stride, T* out, Index out_stride) {
+  for (Index i = first_item(); i < n; i += item_stride()) {
+    out[i / run * out_stride + i % run] = x[i / run * x_stride + i % run];
+  }
+}
+
+template <class R>
+struct Attended {
+  R* out;
+  R* log_sum_exp;
+};
+
+template <class R>
+__global__ void merge_attention(Index n, Index positions, Index heads, Index d, Attended<R> a,
+                                Attended<R> b, Attended<R> both) {
+  for (Index i = first_item(); i < n; i += item_stride()) {
+    const Index token = i / d / heads;
+    const Index at = (token / positions * heads + i / d % heads) * positions + token % positions;
+    const R largest = Larger()(a.log_sum_exp[at], b.log_sum_exp[at]);
+    const R shift = largest == -INFINITY ? 0 : largest;
+    const R a_weight = std::exp(a.log_sum_exp[at] - shift);
+    const R b_weight = std::exp(b.log_sum_exp[at] - shift);
+    const R sum = a_weight + b_weight;
+    both.out[i] = (a_weight * a.out[i] + b_weight * b.out[i]) / (sum == 0 ? 1 : sum);
+    if (i % d == 0) both.log_sum_exp[at] = shift + std::log(sum);
+  }
+}
+
+template <class R>
+__global__ void dropout_mask(Index n, Index width, const Index* row_starts, const Index* columns,
+                             Random::Key random, double rate, R* out) {
+  for (Index i = first_item(); i < n; i += item_stride()) {
+    const Index element = row_starts[i / width] + columns[i % width];
+    const double draw = philox::to_unit_interval(philox::block(random, element / 4)[element % 4]);
+    out[i] = draw < rate ? 0 : static_cast<R>(1 / (1 - rate));
+  }
+}
+
 }  // namespace
 
 void run(const kernel::Embedding& k, const Queue& queue) {
@@ -166,6 +206,34 @@ void run(const kernel::Rope& k, const Queue& queue) {
     launch(queue, rope<T>, over_rows(by_token), shape[1], by_token.columns() / 2, shape[3] / 2,
            k.inverse ? -1 : 1, queue.data<T>(k.x), queue.data<R>(k.cos), queue.data<R>(k.sin),
            queue.data<T>(k.out));
+  });
+}
+
+void run(const kernel::CopyRange& k, const Queue& queue) {
+  const Index width = k.width();
+  const Index n = k.x.shape()[0] * k.from.size * width;
+  with_device_type(k.x.dtype(), [&]<class T>(T /*type*/) {
+    launch(queue, copy_runs<T>, over_items(n), n, k.from.size * width,
+           queue.data<T>(k.x) + k.from.begin * width, k.x.shape()[1] * width,
+           queue.data<T>(k.out) + k.to * width, k.out.shape()[1] * width);
+  });
+}
+
+void run(const kernel::MergeAttention& k, const Queue& queue) {
+  with_master_type(k.out.dtype(), [&]<class R>(R /*type*/) {
+    const Shape& shape = k.out.shape();
+    launch(queue, merge_attention<R>, over_items(shape.elements()), shape.elements(), shape[1],
+           shape[2], shape[3], {queue.data<R>(k.a), queue.data<R>(k.a_log_sum_exp)},
+           {queue.data<R>(k.b), queue.data<R>(k.b_log_sum_exp)},
+           {queue.data<R>(k.out), queue.data<R>(k.log_sum_exp)});
+  });
+}
+
+void run(const kernel::DropoutMask& k, const Queue& queue) {
+  with_master_type(k.out.dtype(), [&]<class R>(R /*type*/) {
+    launch(queue, dropout_mask<R>, over_items(k.out.elements()), k.out.elements(), k.out.columns(),
+           queue.data<Index>(k.row_starts), queue.data<Index>(k.columns), k.random, k.rate,
+           queue.data<R>(k.out));
   });
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "parallel/schedule/v_shaped.h"
+
 namespace parity {
 namespace {
 
@@ -86,13 +88,19 @@ Actions actions_of(const Layout& layout, int rank) {
       return split_backwards(alternate(layout, rank, round, to_last_stage + later_ranks), rank);
     case ScheduleKind::looped_bfs:
       return looped_bfs(layout, rank);
+    default:
+      throw std::logic_error("not a looped schedule");
   }
-  throw std::logic_error("unknown schedule");
 }
 
 }  // namespace
 
 Schedule generate_schedule(const Layout& layout) {
+  if (layout.schedule == ScheduleKind::from_file) return layout.schedule_file->schedule;
+  if (layout.schedule == ScheduleKind::zero_bubble_v) {
+    return zero_bubble_v(layout.pp, layout.microbatches);
+  }
+  if (layout.schedule == ScheduleKind::dual_pipe_v) return dual_pipe_v(layout.pp, layout.microbatches);
   Schedule schedule;
   for (int rank = 0; rank < layout.pp; ++rank) schedule.actions.push_back(actions_of(layout, rank));
   for (int stage = 0; stage < layout.stages(); ++stage) {

@@ -1,11 +1,12 @@
 #pragma once
 
-#include "parallel/schedule/action.h"
+#include "scenarios/schedule.h"
 #include "scenarios/layout.h"
 
 namespace parity {
 
-// The computing actions of one training step, in the order in which PyTorch 2.10 runs them.
+// The computing actions of one training step, in the order in which PyTorch 2.10 runs them; or
+// all the actions of the user's file.
 Schedule generate_schedule(const Layout& layout);
 
 }  // namespace parity

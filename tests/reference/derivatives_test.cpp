@@ -1,4 +1,4 @@
-#include "reference/llama.h"
+#include "reference/model.h"
 #include "reference/operations.h"
 #include "reference/optimizer.h"
 #include "tests/support.h"

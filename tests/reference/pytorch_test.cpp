@@ -1,7 +1,7 @@
 // The reference against numbers that PyTorch computed: see data/pytorch/make_fixture.py.
 #include "compare/tensor_rules.h"
 #include "core/safetensors.h"
-#include "reference/llama.h"
+#include "reference/model.h"
 #include "reference/optimizer.h"
 #include "reference/training.h"
 #include "scenarios/seed_folder.h"

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "scenarios/seed.h"
+
+// The model on one device, as pure functions. `dtype` is the working precision: fp64, fp32, or
+// bf16 emulated by rounding each operation's output.
+namespace parity::reference {
+
+// The last block's name. Its output is each token's loss.
+inline constexpr const char* kTokenLosses = "token_losses";
+
+struct BlockOutput {
+  std::string name;
+  Array value;     // [rows, positions, ...]
+  Array gradient;  // empty after a forward pass alone, and before the first trained weight
+};
+
+struct Evaluation {
+  double loss_sum = 0;
+  Index loss_terms = 0;             // the positions that the loss is a mean over
+  std::vector<BlockOutput> blocks;  // in the order of the forward pass
+  NamedArrays gradients;            // of that mean, for the weights that are not frozen
+};
+
+// Block outputs take far more memory than the rest, and only a checked step needs them.
+enum class Keep : std::uint8_t { totals, block_outputs };
+
+// For validation, so with no dropout.
+Evaluation forward(const Workload& workload, const NamedArrays& weights, const Batch& batch,
+                   Dtype dtype, Keep keep);
+
+// `step` picks the dropout masks.
+Evaluation gradients(const Workload& workload, const NamedArrays& weights, const Batch& batch,
+                     int step, Dtype dtype, Keep keep);
+
+}  // namespace parity::reference

@@ -9,7 +9,7 @@ namespace parity {
 std::string_view name_of(Check check) {
   constexpr std::array kNames{"loss",   "grad_norm", "val_loss", "activation", "gradient",
                               "update", "state",     "replica",  "missing",    "dtype",
-                              "shape",  "protocol",  "deadlock"};
+                              "shape",  "protocol",  "deadlock", "determinism"};
   return kNames.at(static_cast<int>(check));
 }
 
@@ -39,6 +39,8 @@ std::string describe(const TensorKey& key) {
       "exp_avg of {} after the update",
       "exp_avg_sq of {} after the update",
       "the output of {} on validation batch {}"};
+  if (key.kind == Kind::activation && key.occurrence > 0)
+    return "the recomputed output of " + key.name;
   return fmt::format(fmt::runtime(kPhrases.at(static_cast<int>(key.kind))), key.name,
                      key.occurrence);
 }

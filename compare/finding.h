@@ -27,6 +27,7 @@ enum class Check : std::uint8_t {
   shape,
   protocol,
   deadlock,
+  determinism,
 };
 
 // How an error is measured. docs/verdicts.md gives each rule's limit.

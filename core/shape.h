@@ -61,6 +61,8 @@ struct Range {
 
   Index end() const { return begin + size; }
   bool contains(Index i) const { return begin <= i && i < end(); }
+
+  friend auto operator<=>(const Range&, const Range&) = default;
 };
 
 // Part `index` of `total` items cut as torch.chunk does: the last parts may be short or empty.

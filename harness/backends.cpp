@@ -21,7 +21,8 @@ constexpr bool kHasGloo = PARITY_HAS_GLOO;
 
 Obstacle absent(const char* key, std::string_view name, std::string_view install,
                 const std::string& built) {
-  return {key, fmt::format("this build has no {} {}", name, key),
+  return {{key},
+          fmt::format("this build has no {} {}", name, key),
           fmt::format("install {} and build again, or set {} to one of: {}", install, key, built)};
 }
 
@@ -106,7 +107,8 @@ std::optional<Obstacle> find_missing_backend(const Layout& layout) {
   if constexpr (kHasCuda) {
     if (layout.device != DeviceKind::cuda) return std::nullopt;
     if (const auto why = why_no_cuda_card()) {
-      return Obstacle{"device", "device = \"cuda\" cannot run: " + *why,
+      return Obstacle{{"device"},
+                      "device = \"cuda\" cannot run: " + *why,
                       "use a machine with a GPU, or set device = \"cpu\""};
     }
   }

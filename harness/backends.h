@@ -4,7 +4,7 @@
 #include "core/thread_pool.h"
 #include "parallel/comm/nccl.h"
 #include "parallel/comm/wire.h"
-#include "scenarios/layout.h"
+#include "scenarios/obstacles.h"
 
 // The one place that knows which devices and transports this build has.
 namespace parity {

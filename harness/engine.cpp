@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "harness/case_folder.h"
 #include "harness/processes/supervisor.h"
-#include "harness/processes/worker.h"
 #include "harness/processes/workforce.h"
 #include "parallel/local_ranks.h"
 
@@ -22,10 +22,20 @@ Finding finding_of(const Deadlock& deadlock) {
   return finding;
 }
 
-void run_in_fibers(const Attempt& attempt, ThreadPool& pool, Ending& ending) {
-  const Job job(attempt.scenario.workload, attempt.seed, attempt.one.layout);
-  ending.traces = {attempt.folder / "trace.h5"};
-  TraceWriter trace(ending.traces.front(), to_json(job.layout));
+// A file of an earlier run must not stand in for one that a rank fails to write.
+void prepare_checkpoint(const Attempt& attempt, Ending& ending) {
+  const Path folder = checkpoint_in(attempt.folder);
+  make_folder(folder);
+  for (int rank = 0; rank < attempt.one.layout.world(); ++rank) {
+    std::filesystem::remove(ending.checkpoint.emplace_back(checkpoint_file(folder, rank)));
+  }
+}
+
+void run_in_fibers(const Attempt& attempt, Leg leg, ThreadPool& pool, Ending& ending) {
+  const Layout& layout = attempt.one.layout_at(leg.first_step);
+  TraceWriter trace(ending.traces.emplace_back(trace_in(attempt.folder, leg)), to_json(layout));
+  const Job job(attempt.scenario.workload, attempt.seed, layout, leg,
+                checkpoint_in(attempt.folder));
   FaultPlan faults(attempt.faults);
   std::exception_ptr failure;
   try {
@@ -37,21 +47,22 @@ void run_in_fibers(const Attempt& attempt, ThreadPool& pool, Ending& ending) {
     failure = std::current_exception();
   }
   trace.flush();
-  ending.seen.struck = faults.struck();
+  ending.seen.add_struck(faults.struck());
   if (failure) std::rethrow_exception(failure);
 }
 
-void run_in_processes(const Attempt& attempt, Workforce& workforce, Ending& ending) {
-  for (int rank = 0; rank < attempt.one.layout.world(); ++rank) {
-    std::filesystem::remove(ending.traces.emplace_back(trace_of_rank(attempt.folder, rank)));
+void run_in_processes(const Attempt& attempt, Leg leg, Workforce& workforce, Ending& ending) {
+  const Layout& layout = attempt.one.layout_at(leg.first_step);
+  for (int rank = 0; rank < layout.world(); ++rank) {
+    std::filesystem::remove(ending.traces.emplace_back(trace_in(attempt.folder, leg, rank)));
   }
   // A new name each time, since other machines may remember what an old folder held.
   const ScratchFolder meetings(attempt.folder / ".meetings");
   const ScratchFolder meeting(meetings.path() / random_name());
   std::vector<std::string> faults;
   for (const Fault& fault : attempt.faults) faults.push_back(fault.text);
-  workforce.run(attempt.one.layout,
-                {attempt.scenario.source, attempt.one.name, attempt.checked_steps, faults,
+  workforce.run(layout,
+                {attempt.scenario.source, attempt.one.name, leg, attempt.checked_steps, faults,
                  attempt.folder, meeting.path()},
                 ending.seen);
 }
@@ -60,12 +71,16 @@ void run_in_processes(const Attempt& attempt, Workforce& workforce, Ending& endi
 
 Ending run_engine(const Attempt& attempt, ThreadPool& pool, Workforce& workforce) {
   Ending ending{.seen = {std::vector<bool>(attempt.faults.size())}};
+  const std::vector<Leg> legs = attempt.one.legs(attempt.scenario.workload.training.steps);
   try {
-    workforce.require_intact();
-    if (attempt.one.layout.transport == TransportKind::local) {
-      run_in_fibers(attempt, pool, ending);
-    } else {
-      run_in_processes(attempt, workforce, ending);
+    if (legs.size() > 1) prepare_checkpoint(attempt, ending);
+    for (const Leg leg : legs) {
+      workforce.require_intact();
+      if (attempt.one.layout_at(leg.first_step).transport == TransportKind::local) {
+        run_in_fibers(attempt, leg, pool, ending);
+      } else {
+        run_in_processes(attempt, leg, workforce, ending);
+      }
     }
   } catch (const Deadlock& deadlock) {
     ending.deadlock = finding_of(deadlock);

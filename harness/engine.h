@@ -19,12 +19,13 @@ struct Attempt {
   const Case& one;
   std::set<int> checked_steps;
   std::vector<Fault> faults;
-  Path folder;  // for its traces
+  Path folder;  // for its traces and checkpoint
 };
 
 // What the traces alone cannot tell of it.
 struct Ending {
   std::vector<Path> traces;
+  std::vector<Path> checkpoint;  // its files
   std::optional<Finding> deadlock;
   std::optional<std::string> error;
   bool traces_are_sound = true;  // not so after processes were killed

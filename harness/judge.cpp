@@ -31,7 +31,8 @@ StateHashes hashes_of_seed(const Weights& weights, Dtype master) {
 std::optional<Finding> first_call_in_wrong_dtype(const Trace& trace, Dtype working) {
   std::optional<Finding> first;
   trace.for_each_call([&](const Call& call) {
-    const bool of_weight_gradient = call.group->name == "fsdp" && call.reduction != Reduction::none;
+    const bool of_weight_gradient =
+        call.site.find(".weight/") != std::string::npos && call.kind != CallKind::all_gather;
     const bool scalar = call.shape.dimensions() == 0;
     const bool master = scalar || of_weight_gradient || call.site.starts_with("token_losses/");
     const Dtype right = master ? master_dtype(working) : working;
@@ -47,10 +48,11 @@ std::optional<Finding> first_call_in_wrong_dtype(const Trace& trace, Dtype worki
 // Walks a run in the order in which data flows, so that causes are found before their effects.
 class Judge {
  public:
-  Judge(const Trace& trace, const Layout& layout, Oracle& oracle, CaseResult& result)
+  Judge(const Trace& trace, const Case& one, Oracle& oracle, CaseResult& result)
       : trace_(trace),
-        layout_(layout),
-        master_(master_dtype(layout.dtype)),
+        case_(one),
+        dtype_(one.layout.dtype),
+        master_(master_dtype(dtype_)),
         training_(oracle.workload().training),
         weights_(weights_of(oracle.workload().model)),
         oracle_(oracle),
@@ -62,7 +64,7 @@ class Judge {
   void run(std::vector<Finding> causes) {
     result_.curves = logged_.curves();
     std::optional<Finding> protocol_fault = first_protocol_fault(trace_);
-    if (auto wrong = first_call_in_wrong_dtype(trace_, layout_.dtype)) causes.push_back(*wrong);
+    if (auto wrong = first_call_in_wrong_dtype(trace_, dtype_)) causes.push_back(*wrong);
     const auto report_causes = [&](int until_step) {
       const auto is_due = [&](const Finding& cause) { return cause.subject.step <= until_step; };
       for (const Finding& cause : causes) {
@@ -71,7 +73,7 @@ class Judge {
       std::erase_if(causes, is_due);
     };
 
-    for (step_ = 1; step_ <= training_.steps && is_finished(); ++step_) {
+    for (step_ = training_.first_step(); step_ <= training_.steps && is_finished(); ++step_) {
       if (protocol_fault && protocol_fault->subject.step <= step_) break;
       report_causes(step_);
       StepRecord record(trace_, step_, judgement_);
@@ -88,29 +90,33 @@ class Judge {
   }
 
  private:
+  const Layout& layout() const { return case_.layout_at(step_); }
+
   // A rank logs a step's last value after it has recorded all the step's tensors.
   bool is_finished() const {
     const Metric last = training_.validates_after(step_) ? Metric::val_loss : Metric::grad_norm;
-    return trace_.complete() || logged_.ranks(last, step_) >= layout_.world();
+    return trace_.complete() || logged_.ranks(last, step_) >= layout().world();
   }
 
   void judge_step(StepRecord& record) {
     const bool checked = result_.checked_steps.contains(step_);
-    record.require_ranks(layout_.world());
+    record.require_ranks(layout().world());
     check_start_state(record);
-    const auto loss = logged_.value(Metric::loss, step_, judgement_);
-    const auto norm = logged_.value(Metric::grad_norm, step_, judgement_);
-    bool all_seen = !checked || judge_training(record, loss, norm);
-    remember_end_state(record);
-    judge_curve_point(Metric::loss, loss);
-    judge_curve_point(Metric::grad_norm, norm);
-
+    bool all_seen = true;
+    if (step_ > 0) {
+      const auto loss = logged_.value(Metric::loss, step_, judgement_);
+      const auto norm = logged_.value(Metric::grad_norm, step_, judgement_);
+      all_seen = !checked || judge_training(record, loss, norm);
+      remember_end_state(record);
+      judge_curve_point(Metric::loss, loss);
+      judge_curve_point(Metric::grad_norm, norm);
+    }
     if (training_.validates_after(step_)) {
       const auto val_loss = logged_.value(Metric::val_loss, step_, judgement_);
       if (checked && !judge_validation(record, val_loss)) all_seen = false;
       judge_curve_point(Metric::val_loss, val_loss);
     }
-    if (checked && step_ == training_.steps && layout_.dtype == Dtype::fp64) {
+    if (checked && step_ == training_.steps && dtype_ == Dtype::fp64) {
       judge_final_weights(record);
     }
     if (all_seen) record.reject_unexpected();
@@ -119,7 +125,7 @@ class Judge {
   // Restarting the reference trusts the recorded state, so that state must be accounted for.
   void check_start_state(StepRecord& record) {
     for (const WeightSpec& weight : weights_) {
-      for (std::size_t i = 0; i < kStartState.size(); ++i) {
+      for (std::size_t i = 0; i < state_of(kStartState, weight.frozen).size(); ++i) {
         const TensorSpec spec = spec_of(weight, kStartState[i]);
         const auto hash = record.hash(spec);
         const auto& expected = last_state_.at(weight.name)[i];
@@ -137,8 +143,14 @@ class Judge {
     for (const WeightSpec& weight : weights_) {
       auto& hashes = last_state_.at(weight.name);
       const auto before = hashes;
-      for (std::size_t i = 0; i < kEndState.size(); ++i) {
+      for (std::size_t i = 0; i < state_of(kEndState, weight.frozen).size(); ++i) {
         hashes[i] = record.hash(spec_of(weight, kEndState[i]));
+      }
+      if (weight.frozen) {
+        if (!hashes[0] || hashes[0] == record.hash(spec_of(weight, Kind::start_weight))) continue;
+        const TensorKey key{step_, Kind::weight, weight.name};
+        judgement_.fail(
+            {subject_of(Check::update, key), {weight.name + " is frozen, but has changed"}});
       }
       // An update that changes nothing was probably skipped. Only the values can tell.
       if (hashes == before && !result_.suspect_step && !result_.checked_steps.contains(step_)) {
@@ -151,12 +163,15 @@ class Judge {
   bool judge_training(StepRecord& record, std::optional<double> loss, std::optional<double> norm) {
     const auto weights = recorded_weights(record, Kind::start_weight);
     if (!weights) return false;
-    const auto targets = oracle_.training(step_, *weights, layout_.dtype);
+    const auto targets = oracle_.training(step_, *weights, dtype_);
     judge_forward(record, *targets, Metric::loss, loss);
 
-    GradientRules together(step_, Index{layout_.fsdp} * layout_.microbatches, judgement_);
+    const Layout& now = layout();
+    GradientRules together(step_, Index{now.dp} * now.fsdp * now.cp * now.microbatches, judgement_);
     NamedArrays gradients;
     for (const Target& target : targets->backward) {
+      if (now.recompute && target.spec.key.kind == Kind::activation_gradient)
+        check_recomputed(record, target.spec);
       auto tensor = record.values(target.spec);
       if (!tensor) continue;
       judge_tensor(*tensor, target, judgement_);
@@ -165,20 +180,31 @@ class Judge {
       gradients[target.spec.key.name] = std::move(tensor->array);
     }
     together.judge_scale();
-    if (norm && gradients.size() == weights_.size()) {
-      together.judge_norm(*norm, layout_.dtype);
+    if (norm && std::ssize(gradients) == std::ranges::count(weights_, false, &WeightSpec::frozen)) {
+      together.judge_norm(*norm, dtype_);
       judge_updates(record, gradients, *norm);
     }
     return true;
   }
 
   bool judge_validation(StepRecord& record, std::optional<double> loss) {
-    const auto weights = recorded_weights(record, Kind::weight);
+    const auto weights = recorded_weights(record, step_ == 0 ? Kind::start_weight : Kind::weight);
     if (!weights) return false;
-    const auto targets = oracle_.validation(step_, *weights, layout_.dtype);
+    const auto targets = oracle_.validation(step_, *weights, dtype_);
     judge_forward(record, *targets, Metric::val_loss, loss);
     validation_checked_ = true;
     return true;
+  }
+
+  // Else the gradient is that of another loss, as with other dropout masks.
+  void check_recomputed(StepRecord& record, TensorSpec spec) {
+    spec.key.kind = Kind::activation;
+    const auto first = record.hash(spec);
+    spec.key.occurrence = 1;
+    const auto second = record.hash(spec);
+    if (!first || !second || first == second) return;
+    judgement_.fail({subject_of(Check::activation, spec.key),
+                     {describe(spec.key) + " is not bit for bit the first one"}});
   }
 
   void judge_forward(StepRecord& record, const PassTargets& targets, Metric metric,
@@ -191,10 +217,11 @@ class Judge {
 
   void judge_updates(StepRecord& record, const NamedArrays& gradients, double norm) {
     const TrainingConfig& hp = training_;
-    const UpdateSpec update{master_, step_,           hp.lr,        hp.beta1, hp.beta2,
-                            hp.eps,  hp.weight_decay, hp.clip_norm, norm};
+    const UpdateSpec update{master_, step_,           hp.lr_at(step_), hp.beta1, hp.beta2,
+                            hp.eps,  hp.weight_decay, hp.clip_norm,    norm};
     clipping_checked_ = clipping_checked_ || update.clip_factor() < 1;
     for (const WeightSpec& weight : weights_) {
+      if (weight.frozen) continue;
       const auto before = recorded_state(record, weight, kStartState);
       const auto after = recorded_state(record, weight, kEndState);
       if (!before || !after) continue;
@@ -203,7 +230,7 @@ class Judge {
   }
 
   void judge_curve_point(Metric metric, std::optional<double> value) {
-    if (value) judge_curve(metric, step_, *value, oracle_.band(layout_.dtype), judgement_);
+    if (value) judge_curve(metric, step_, *value, oracle_.band(dtype_), judgement_);
   }
 
   void judge_final_weights(StepRecord& record) {
@@ -261,11 +288,12 @@ class Judge {
     } else if (!validation_checked_) {
       judgement_.note("no checked step validates, so validation was judged by its loss alone");
     }
-    note_unjudged_curves(oracle_.band(layout_.dtype), judgement_);
+    note_unjudged_curves(oracle_.band(dtype_), judgement_);
   }
 
   const Trace& trace_;
-  const Layout& layout_;
+  const Case& case_;
+  Dtype dtype_;
   Dtype master_;
   const TrainingConfig& training_;
   std::vector<WeightSpec> weights_;
@@ -281,9 +309,9 @@ class Judge {
 
 }  // namespace
 
-void judge_trace(const Trace& trace, const Layout& layout, Oracle& oracle, CaseResult& result,
+void judge_trace(const Trace& trace, const Case& one, Oracle& oracle, CaseResult& result,
                  std::vector<Finding> known) {
-  Judge(trace, layout, oracle, result).run(std::move(known));
+  Judge(trace, one, oracle, result).run(std::move(known));
 }
 
 }  // namespace parity

@@ -33,11 +33,12 @@ std::vector<std::string> prefixes_of(const std::vector<Scenario>& scenarios) {
 void require_backends(const Scenario& scenario, const Workforce& workforce) {
   for (const Case& one : scenario.cases) {
     if (one.skipped) continue;
-    auto obstacle = find_missing_backend(one.layout);
-    if (!obstacle && one.layout.transport != TransportKind::local) {
-      obstacle = workforce.find_obstacle(one.layout);
+    for (const Layout& layout : one.layouts()) {
+      auto obstacle = find_missing_backend(layout);
+      if (!obstacle && layout.transport != TransportKind::local)
+        obstacle = workforce.find_obstacle(layout);
+      if (obstacle) throw InputError({one.where, obstacle->cause, obstacle->remedy});
     }
-    if (obstacle) throw InputError({one.where, obstacle->cause, obstacle->remedy});
   }
 }
 
@@ -58,7 +59,6 @@ class Matrix {
                                   printable(scenario.source.path),
                                   counted(workload.training.steps, "step")));
     Oracle oracle(workload, seed, dtypes, memory, pool_);
-    const std::set<int> checked = scenario.checked_steps.value_or(oracle.default_checked_steps());
 
     std::vector<CaseResult> results(scenario.cases.size());
     pool_.for_each(std::ssize(results), memory.jobs, [&](Index i) {
@@ -67,11 +67,13 @@ class Matrix {
       CaseResult& result = results[i];
       if (!one.skipped) {
         const Path folder = options_.out / "cases" / name;
+        const std::set<int> checked =
+            scenario.checked_steps.value_or(oracle.default_checked_steps(one));
         result = run_case({scenario, seed, one, checked, options_.faults, folder},
                           {oracle, pool_, workforce_}, options_.keep_traces);
       }
       result.name = name;
-      result.layout_json = to_json(one.layout);
+      result.layout_json = to_json(one);
       result.skipped = one.skipped;
       const std::lock_guard lock(progress_mutex_);
       options_.progress(progress_line(result, ++finished_, total_));

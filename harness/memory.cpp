@@ -13,26 +13,44 @@ namespace {
 constexpr double kProgramBytes = 50e6;
 constexpr double kMostRememberedBytes = 200e6;
 
+double real(Index count) { return static_cast<double>(count); }
+
 // Counts of numbers. They are doubles because a mistyped model can overflow an integer.
 struct Sizes {
   explicit Sizes(const Workload& workload) {
-    const auto real = [](Index count) { return static_cast<double>(count); };
     const ModelConfig& model = workload.model;
-    const double layers = real(model.num_hidden_layers);
-    const double hidden = real(model.hidden_size);
-    const double heads = real(model.num_attention_heads);
-    const double vocab = real(model.vocab_size);
-    const double positions = real(workload.data.seq_len);
-    const double saved_by_token =
-        layers * (4 * heads * real(model.head_dim) + 3 * real(model.intermediate_size)) + 2 * vocab;
-
+    const bool drafts = model.family == Family::eagle;
+    const double rows = real(workload.data.global_batch);
+    const double positions = real(workload.data.positions());
     weights = parameter_count(model);
-    tokens = real(workload.data.global_batch) * positions;
-    replicated_activations = tokens * layers * 6 * hidden;
-    sharded_activations = tokens * saved_by_token;
-    block_outputs = tokens * ((layers + 2) * hidden + vocab);
-    reference_activations =
-        positions * (saved_by_token + layers * (6 * hidden + heads * positions));
+    tokens = rows * positions;
+
+    add_layers(model, real(model.num_hidden_layers), rows, 1, positions);
+    // A draft step attends to the keys of all the steps so far, and counts as that many layers.
+    if (drafts) add_layers(model, 0.5 * kDraftSteps * (kDraftSteps + 1), rows, 1, positions);
+    if (model.family == Family::llava) {
+      add_layers(model.encoder(), real(model.vision.num_hidden_layers) + 2, rows,
+                 real(workload.data.images_per_row), real(model.vision.patches()));
+    }
+    const double logits = positions * real(model.vocab_size) * (drafts ? 1 + kDraftSteps : 1);
+    sharded_activations += rows * 2 * logits;
+    block_outputs += rows * logits + tokens * 2 * real(model.hidden_size);
+    reference_activations += 2 * logits;
+  }
+
+  // Each row has `sequences` of `length` positions.
+  void add_layers(const ModelConfig& sizes, double layers, double rows, double sequences,
+                  double length) {
+    const double in_row = layers * sequences * length;
+    const double hidden = real(sizes.hidden_size);
+    const double heads = real(sizes.num_attention_heads);
+    const double sharded = 4 * heads * real(sizes.head_dim) + 3 * real(sizes.intermediate_size);
+    const double scores = heads * length * (sizes.attention_dropout > 0 ? 2 : 1);
+    replicated_activations += rows * in_row * 6 * hidden;
+    sharded_activations += rows * in_row * sharded;
+    block_outputs += rows * in_row * hidden;
+    reference_activations += in_row * (sharded + 6 * hidden + scores);
+    if (sizes.attention_dropout > 0) dropout_masks = rows * length * heads * length;
   }
 
   // The reference holds every number as a double.
@@ -46,7 +64,9 @@ struct Sizes {
   double engine_bytes(const Layout& layout) const {
     const auto master = static_cast<double>(size_of(master_dtype(layout.dtype)));
     const auto working = static_cast<double>(size_of(layout.dtype));
-    return weights * (4 * master + working + layout.fsdp * (master + working)) +
+    return real(layout.dp) * layout.cp * weights *
+               (4 * master + working + layout.fsdp * (master + working)) +
+           master * dropout_masks +
            working * (sharded_activations + layout.tp * replicated_activations);
   }
 
@@ -54,6 +74,7 @@ struct Sizes {
   double tokens = 0;
   double replicated_activations = 0;
   double sharded_activations = 0;
+  double dropout_masks = 0;  // of one layer
   double block_outputs = 0;
   double reference_activations = 0;
 };
@@ -79,11 +100,13 @@ MemoryPlan plan_memory(const Scenario& scenario, int jobs, double available,
   bool keeps_final_weights = false;
   for (const Case& one : scenario.cases) {
     if (one.skipped) continue;
-    if (one.layout.transport == TransportKind::local) {
-      each = std::max(each, sizes.engine_bytes(one.layout));
-    } else if (starts_processes) {  // each has the whole seed
-      const double processes = one.layout.world() * (kProgramBytes + 4 * sizes.weights);
-      each = std::max(each, processes + sizes.engine_bytes(one.layout));
+    for (const Layout& layout : one.layouts()) {
+      if (layout.transport == TransportKind::local) {
+        each = std::max(each, sizes.engine_bytes(layout));
+      } else if (starts_processes) {  // each has the whole seed
+        const double processes = layout.world() * (kProgramBytes + 4 * sizes.weights);
+        each = std::max(each, processes + sizes.engine_bytes(layout));
+      }
     }
     keeps_final_weights = keeps_final_weights || one.layout.dtype == Dtype::fp64;
   }
@@ -97,7 +120,10 @@ MemoryPlan plan_memory(const Scenario& scenario, int jobs, double available,
 
 void require_memory_for_seed(const Scenario& scenario, double available) {
   const Sizes sizes(scenario.workload);
-  const double batches = 3 * 8 * sizes.tokens * (scenario.workload.training.steps + 2);
+  const Workload& workload = scenario.workload;
+  const double pixels = real(workload.data.global_batch) * real(workload.data.images_per_row) * 3 *
+                        std::pow(real(workload.model.vision.image_size), 2);
+  const double batches = 3 * (8 * sizes.tokens + 4 * pixels) * (workload.training.steps + 2);
   require(kProgramBytes + 8 * sizes.weights + batches, available, scenario, sizes);
 }
 

@@ -36,6 +36,7 @@ class Evaluations {
   Index blocks() const { return std::ssize(runs_.front().blocks); }
   const std::string& block_name(Index i) const { return runs_.front().blocks[i].name; }
   double loss_sum() const { return runs_.front().loss_sum; }
+  Index loss_terms() const { return runs_.front().loss_terms; }
 
   Target block(Index i, Kind kind, int occurrence = 0) const {
     const auto field = kind == Kind::activation_gradient ? &reference::BlockOutput::gradient
@@ -62,14 +63,13 @@ class Evaluations {
 };
 
 // Adds one batch's block outputs, and its share of the loss. finish_loss() follows the last.
-void add_forward(const Evaluations& both, const Batch& batch, Kind kind, int occurrence,
-                 PassTargets& targets) {
+void add_forward(const Evaluations& both, Kind kind, int occurrence, PassTargets& targets) {
   for (Index i = 0; i < both.blocks(); ++i) {
     targets.forward.push_back(both.block(i, kind, occurrence));
   }
   LossTarget& loss = targets.loss;
   loss.exact += both.loss_sum();
-  loss.tokens += batch.label_count();
+  loss.tokens += both.loss_terms();
   loss.token_noise = std::max(targets.forward.back().noise, loss.token_noise);
 }
 
@@ -116,9 +116,10 @@ Oracle::Oracle(const Workload& workload, const Seed& seed, const std::set<Dtype>
   }
 }
 
-std::set<int> Oracle::default_checked_steps() const {
+std::set<int> Oracle::default_checked_steps(const Case& one) const {
   const TrainingConfig& training = workload_.training;
-  std::set<int> steps{1, 2, training.validate_every + 1, training.steps};
+  std::set<int> steps{training.first_step(), 1, 2, training.validate_every + 1, training.steps};
+  if (one.resume) steps.insert(one.resume->at + 1);
   for (const auto& [step, norm] : curves_[Metric::grad_norm]) {
     if (reference::clip_factor(norm, training) < 1) {
       steps.insert(step);
@@ -134,17 +135,18 @@ std::shared_ptr<const PassTargets> Oracle::training(int step, const RecordedWeig
   return passes_.get(key_of(Kind::activation, step, weights, dtype), [&] {
     const Batch batch = seed_.batches->train(step, {0, workload_.data.global_batch});
     const Evaluations both(step, dtype, pool_, [&](Dtype precision) {
-      return reference::gradients(workload_.model, weights.arrays, batch, precision,
+      return reference::gradients(workload_, weights.arrays, batch, step, precision,
                                   reference::Keep::block_outputs);
     });
     PassTargets targets;
-    add_forward(both, batch, Kind::activation, 0, targets);
+    add_forward(both, Kind::activation, 0, targets);
     finish_loss(targets.loss, dtype);
 
     std::vector<WeightSpec> pending = weights_of(workload_.model);
-    for (Index i = both.blocks() - 1; i >= 0; --i) {
+    std::erase_if(pending, [](const WeightSpec& weight) { return weight.frozen; });
+    for (Index i = both.blocks() - 1; i >= 0 && !pending.empty(); --i) {
       targets.backward.push_back(both.block(i, Kind::activation_gradient));
-      while (!pending.empty() && pending.back().name.starts_with(both.block_name(i) + ".")) {
+      while (!pending.empty() && lies_in(pending.back().name, both.block_name(i))) {
         targets.backward.push_back(both.gradient(pending.back().name));
         pending.pop_back();
       }
@@ -161,10 +163,10 @@ std::shared_ptr<const PassTargets> Oracle::validation(int step, const RecordedWe
     for (int i = 0; i < seed_.batches->validation_batches(); ++i) {
       const Batch batch = seed_.batches->validation(i, {0, workload_.data.global_batch});
       const Evaluations both(step, dtype, pool_, [&](Dtype precision) {
-        return reference::forward(workload_.model, weights.arrays, batch, precision,
+        return reference::forward(workload_, weights.arrays, batch, precision,
                                   reference::Keep::block_outputs);
       });
-      add_forward(both, batch, Kind::validation_activation, i, targets);
+      add_forward(both, Kind::validation_activation, i, targets);
     }
     finish_loss(targets.loss, dtype);
     return targets;

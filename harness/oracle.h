@@ -39,8 +39,8 @@ class Oracle {
   const Array& final_weight(const std::string& name) const { return final_weights_.at(name); }
   double drift(const std::string& name) const { return drifts_.at(name); }
 
-  // 1, 2, the first that clips, the first after a validation, and the last.
-  std::set<int> default_checked_steps() const;
+  // Up to 2, the first that clips, the first after a validation and after a resume, and the last.
+  std::set<int> default_checked_steps(const Case& one) const;
 
   // Two correct runs drift apart, so these restart the reference from the candidate's weights.
   std::shared_ptr<const PassTargets> training(int step, const RecordedWeights& weights,

@@ -11,7 +11,8 @@ void RecordedRank::operator()(Device& device, Communicator& transport) const {
   RaceDetectingCommunicator detecting(transport, detector);
   RecordingCommunicator recording(detecting, trace);
   FaultyCommunicator communicator(recording, detector, faults);
-  FaultyDevice faulty(detector, faults, transport.rank());
+  OverlapRecorder overlaps(detector, trace, transport.rank());
+  FaultyDevice faulty(overlaps, faults, transport.rank());
   Recorder recorder(trace, detector, transport.rank(), checked_steps, after_each_step);
   train_rank(job, faulty, communicator, recorder);
 }

@@ -14,6 +14,10 @@ struct Observations {
   std::vector<bool> struck;  // by fault
   std::optional<Race> first_race;
   std::set<std::string> notes;
+
+  void add_struck(const std::vector<bool>& more) {
+    for (std::size_t i = 0; i < more.size(); ++i) struck.at(i) = struck.at(i) || more[i];
+  }
 };
 
 // The body of a rank that trains with the planted faults, and is recorded.

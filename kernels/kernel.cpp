@@ -142,7 +142,8 @@ void check(const MergeAttention& k) {
   alike(k.a, k.b, k.out);
   alike(k.a_log_sum_exp, k.b_log_sum_exp, k.log_sum_exp);
   const Shape& out = k.out.shape();
-  require(out.dimensions() == 4 && k.out.dtype() != Dtype::bf16, "expected master [B, S, heads, d]");
+  require(out.dimensions() == 4 && k.out.dtype() != Dtype::bf16,
+          "expected master [B, S, heads, d]");
   expect(k.log_sum_exp, k.out.dtype(), {out[0], out[2], out[1]});
 }
 
@@ -214,7 +215,9 @@ struct Inputs {
   List operator()(const Attention& k) const {
     return {k.q, k.k, k.v, k.mask.visible, k.mask.bias, k.mask.dropout};
   }
-  List operator()(const MergeAttention& k) const { return {k.a, k.a_log_sum_exp, k.b, k.b_log_sum_exp}; }
+  List operator()(const MergeAttention& k) const {
+    return {k.a, k.a_log_sum_exp, k.b, k.b_log_sum_exp};
+  }
   List operator()(const DropoutMask& k) const { return {k.row_starts, k.columns}; }
   List operator()(const AttentionGradient& k) const {
     List inputs = (*this)(k.forward);
@@ -231,7 +234,9 @@ struct Inputs {
   List operator()(const CrossEntropyGradient& k) const {
     return {k.dlosses, k.logits, k.labels, k.max, k.sum_exp};
   }
-  List operator()(const SoftCrossEntropy& k) const { return {k.logits, k.max, k.sum_exp, k.weights}; }
+  List operator()(const SoftCrossEntropy& k) const {
+    return {k.logits, k.max, k.sum_exp, k.weights};
+  }
   List operator()(const SoftCrossEntropyGradient& k) const {
     return {k.dlosses, k.logits, k.max, k.sum_exp, k.weights};
   }

@@ -201,11 +201,13 @@ struct AdamW {
 namespace parity {
 
 using Kernel = std::variant<
-    kernel::Fill, kernel::Copy, kernel::CopyRange, kernel::Add, kernel::Maximum, kernel::Scale, kernel::Divide,
-    kernel::Total, kernel::Matmul, kernel::Embedding, kernel::EmbeddingGradient, kernel::RmsNorm,
-    kernel::RmsNormInputGradient, kernel::RmsNormWeightGradient, kernel::Rope, kernel::Attention,
-    kernel::MergeAttention, kernel::DropoutMask, kernel::AttentionGradient, kernel::Gelu, kernel::GeluGradient, kernel::SwiGlu, kernel::SwiGluGradient, kernel::RowMax,
-    kernel::SoftmaxSums, kernel::TokenLosses, kernel::CrossEntropyGradient, kernel::SoftCrossEntropy, kernel::SoftCrossEntropyGradient, kernel::AdamW>;
+    kernel::Fill, kernel::Copy, kernel::CopyRange, kernel::Add, kernel::Maximum, kernel::Scale,
+    kernel::Divide, kernel::Total, kernel::Matmul, kernel::Embedding, kernel::EmbeddingGradient,
+    kernel::RmsNorm, kernel::RmsNormInputGradient, kernel::RmsNormWeightGradient, kernel::Rope,
+    kernel::Attention, kernel::MergeAttention, kernel::DropoutMask, kernel::AttentionGradient,
+    kernel::Gelu, kernel::GeluGradient, kernel::SwiGlu, kernel::SwiGluGradient, kernel::RowMax,
+    kernel::SoftmaxSums, kernel::TokenLosses, kernel::CrossEntropyGradient,
+    kernel::SoftCrossEntropy, kernel::SoftCrossEntropyGradient, kernel::AdamW>;
 
 // Throws std::logic_error unless the shapes and dtypes fit together. Devices rely on it for bounds.
 void validate(const Kernel& kernel);

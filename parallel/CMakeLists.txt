@@ -1,9 +1,12 @@
 parity_library(parallel
-  SOURCES executor.cpp local_ranks.cpp parameters.cpp races.cpp rank.cpp recording.cpp stage.cpp
-          sum.cpp trainer.cpp
+  SOURCES checkpoint.cpp executor.cpp local_ranks.cpp parameters.cpp races.cpp rank.cpp
+          recording.cpp ring.cpp shards.cpp stage.cpp sum.cpp trainer.cpp
           comm/communicator.cpp comm/deadlock.cpp comm/local.cpp comm/over_wire.cpp comm/referee.cpp
-          model/llama.cpp model/mlp.cpp model/modules.cpp model/self_attention.cpp
-          model/vocabulary.cpp
+          model/attention.cpp model/eagle.cpp model/layer.cpp model/llama.cpp model/llava.cpp
+          model/microbatch.cpp model/mlp.cpp model/modules.cpp model/plan.cpp model/rope.cpp
+          model/self_attention.cpp model/vocabulary.cpp
+          sequence/key_exchange.cpp sequence/positions.cpp sequence/sequence.cpp
+          sequence/slices.cpp sequence/tensor_parallel.cpp
           schedule/generators.cpp schedule/passes.cpp schedule/v_shaped.cpp
   USES kernels scenarios trace)
 

@@ -5,11 +5,6 @@
 namespace parity {
 namespace {
 
-// The world rank, in this rank's pipeline, that holds a stage.
-int holder_of(int stage, const Rank& rank, const Schedule& schedule) {
-  return rank.pp().group->ranks[schedule.rank_of_stage[stage]];
-}
-
 class Executor {
  public:
   Executor(Rank& rank, Stages& stages, const Schedule& schedule, const Work& work)
@@ -21,7 +16,7 @@ class Executor {
     Stage& stage = stages_.at(s);
     switch (action.verb) {
       case Verb::forward:
-        return put_output(s, m, stage.forward(take_input(s, m), microbatch(m), work_.pass));
+        return put_output(s, m, stage.forward(take_input(s, m), microbatch(m)));
       case Verb::backward:
         return put_input_gradient(s, m, stage.backward(take_gradient(s, m), microbatch(m)));
       case Verb::input_gradient:
@@ -34,10 +29,10 @@ class Executor {
         return send("send_backward", {Direction::backward, s, m}, s - 1);
       case Verb::receive_forward:
         return receive("receive_forward", {Direction::forward, s - 1, m},
-                       stage.empty_input(microbatch(m).rows));
+                       stage.empty_input(microbatch(m).rows()));
       case Verb::receive_backward:
         return receive("receive_backward", {Direction::backward, s + 1, m},
-                       stage.empty_output_gradient(microbatch(m).rows));
+                       stage.empty_output_gradient(microbatch(m).rows()));
       case Verb::unshard:
         return stage.unshard();
       case Verb::reshard:
@@ -78,37 +73,30 @@ class Executor {
     }
   }
 
-  // The loss is the mean over the whole batch's labels, so each token's loss counts 1 / their
-  // number.
+  // The loss is a mean over the whole batch, not over this microbatch.
   Tensor take_gradient(int s, int m) {
     if (!is_last(s)) return take({Direction::backward, s + 1, m});
-    Tensor dlosses = stages_.at(s).empty_output_gradient(microbatch(m).rows);
+    Tensor dlosses = stages_.at(s).empty_output_gradient(microbatch(m).rows());
     rank_.launch({"loss", "ones"}, kernel::Fill{dlosses, 1});
-    rank_.launch({"loss", "gradient"}, kernel::Divide{dlosses, work_.label_count, dlosses});
+    rank_.launch({"loss", "gradient"}, kernel::Divide{dlosses, work_.loss_terms, dlosses});
     return dlosses;
   }
 
   void put_input_gradient(int s, int m, const Tensor& dx) {
-    if (s > 0) parcels_[{Direction::backward, s, m}] = {dx};
-  }
-
-  Request transfer(CallKind kind, std::string_view operation, const Cargo& cargo, int stage) const {
-    return {.kind = kind,
-            .site = {"pipeline", operation},
-            .group = rank_.pp().group,
-            .peer = holder_of(stage, rank_, schedule_),
-            .cargo = cargo};
+    if (dx) parcels_[{Direction::backward, s, m}] = {dx};
   }
 
   void send(std::string_view operation, const Cargo& cargo, int to_stage) {
-    Request request = transfer(CallKind::send, operation, cargo, to_stage);
-    request.input = take(cargo);
+    Request request =
+        rank_.pp().send({"pipeline", operation}, take(cargo), schedule_.rank_of_stage[to_stage]);
+    request.cargo = cargo;
     rank_.start(request.site, {request});
   }
 
   void receive(std::string_view operation, const Cargo& cargo, const Tensor& room) {
-    Request request = transfer(CallKind::receive, operation, cargo, cargo.stage);
-    request.output = room;
+    Request request =
+        rank_.pp().receive({"pipeline", operation}, room, schedule_.rank_of_stage[cargo.stage]);
+    request.cargo = cargo;
     parcels_[cargo] = {room, rank_.start(request.site, {request})};
   }
 
@@ -127,30 +115,22 @@ void execute(Rank& rank, Stages& stages, const Schedule& schedule, const Work& w
 }
 
 void warm_up_links(Rank& rank, const Schedule& schedule) {
+  const Axis& pp = rank.pp();
   std::set<int> peers;
   for (int stage = 1; stage < schedule.stages(); ++stage) {
-    const int before = holder_of(stage - 1, rank, schedule);
-    const int after = holder_of(stage, rank, schedule);
-    if (before != after && before == rank.index()) peers.insert(after);
-    if (before != after && after == rank.index()) peers.insert(before);
+    const int before = schedule.rank_of_stage[stage - 1];
+    const int after = schedule.rank_of_stage[stage];
+    if (before != after && before == pp.index) peers.insert(after);
+    if (before != after && after == pp.index) peers.insert(before);
   }
   if (peers.empty()) return;
 
   const Site site{"pipeline", "warm_up"};
-  const GroupPtr& group = rank.pp().group;
   const Tensor dummy = rank.filled(site, rank.working(), {1}, 0);
   std::vector<Request> exchange;
   for (const int peer : peers) {
-    exchange.push_back({.kind = CallKind::send,
-                        .site = {"pipeline", "warm_up_send"},
-                        .group = group,
-                        .input = dummy,
-                        .peer = peer});
-    exchange.push_back({.kind = CallKind::receive,
-                        .site = {"pipeline", "warm_up_receive"},
-                        .group = group,
-                        .output = rank.empty_like(dummy),
-                        .peer = peer});
+    exchange.push_back(pp.send({"pipeline", "warm_up_send"}, dummy, peer));
+    exchange.push_back(pp.receive({"pipeline", "warm_up_receive"}, rank.empty_like(dummy), peer));
   }
   rank.await(rank.start(site, std::move(exchange)));
 }

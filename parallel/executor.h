@@ -1,7 +1,7 @@
 #pragma once
 
-#include "scenarios/schedule.h"
 #include "parallel/stage.h"
+#include "scenarios/schedule.h"
 
 namespace parity {
 
@@ -9,10 +9,9 @@ using Stages = std::map<int, Stage>;  // this rank's, by index
 
 // This rank's rows of one batch, and where their loss goes.
 struct Work {
-  Pass pass;
-  std::vector<Microbatch> microbatches;
-  Tensor label_count;  // fp64 scalar: over the whole batch
-  Sum& loss;           // the last stage adds its token losses
+  const std::vector<Microbatch>& microbatches;
+  Tensor loss_terms;  // fp64 scalar: their number in the whole batch
+  Sum& loss;          // the last stage adds its token losses
 };
 
 // Runs this rank's actions of any schedule.

@@ -11,8 +11,9 @@ class Observer {
  public:
   virtual ~Observer() = default;
 
-  // The tensor has its value once the compute stream has done what it has been given so far.
-  virtual void tensor(const Piece& /*piece*/, const Tensor& /*tensor*/) {}
+  // The tensor has its value once the compute stream has done what it has been given so far. It is
+  // one piece, or several of one global tensor, side by side along dimension 1.
+  virtual void tensor(const std::vector<Piece>& /*pieces*/, const Tensor& /*tensor*/) {}
   virtual void metric(int /*step*/, Metric /*metric*/, double /*value*/) {}
 
   // The rank's streams are idle.

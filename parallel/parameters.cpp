@@ -6,63 +6,30 @@ namespace parity {
 namespace {
 
 Box tensor_parallel_box(const Shape& shape, Split split, const Axis& tp) {
-  if (split == Split::none) return Box::whole(shape);
+  if (split != Split::rows && split != Split::columns) return Box::whole(shape);
   const int dimension = split == Split::rows ? 0 : 1;
   return Box::whole(shape).narrowed(dimension, tp.share(shape[dimension]));
 }
 
 }  // namespace
 
-Parameter::Parameter(Rank& rank, std::string name, const Shape& shape, Split split)
-    : rank_(rank),
-      name_(std::move(name)),
-      split_(split),
-      box_(tensor_parallel_box(shape, split, rank.tp())),
-      shard_box_(box_.narrowed(0, rank.fsdp().share(box_.extent[0]))),
-      chunk_shape_(box_.extent.with(0, ceil_div(box_.extent[0], rank.fsdp().size()))) {}
-
-void Parameter::load(const HostTensor& whole) {
-  HostTensor chunk = cut(whole, shard_box_);
-  chunk.shape = chunk_shape_;
-  chunk.bytes.resize(chunk_shape_.elements() * size_of(chunk.dtype));
-
-  const Site site{name_, "load"};
-  padded_ = {rank_.cast(site, rank_.upload(std::move(chunk)), rank_.master()),
-             rank_.filled(site, rank_.master(), chunk_shape_, 0),
-             rank_.filled(site, rank_.master(), chunk_shape_, 0)};
-  finish_update();
-}
-
 const Tensor& Parameter::weight() const {
-  if (!gathered_) throw std::logic_error(name_ + " is used while it is not gathered");
+  if (!gathered_) throw std::logic_error(part_.name + " is used while it is not gathered");
   return gathered_;
 }
 
 Sum& Parameter::gradient() {
-  if (!box_gradient_)
-    box_gradient_.emplace(rank_, rank_.master(), box_.extent, rank_.fsdp().size());
-  return *box_gradient_;
-}
-
-Parameter::Shard Parameter::shard() const {
-  return {unpadded(padded_.weight), unpadded(padded_.exp_avg), unpadded(padded_.exp_avg_sq)};
-}
-
-Tensor Parameter::shard_gradient() {
-  return unpadded(chunk_gradient_.value().running({name_, "gradient"}));
-}
-
-void Parameter::finish_update() {
-  working_chunk_ = rank_.cast({name_, "cast"}, padded_.weight, rank_.working());
-  chunk_gradient_.emplace(rank_, rank_.master(), chunk_shape_);
+  if (!gradient_) gradient_.emplace(rank_, rank_.master(), box().extent, rank_.fsdp().size());
+  return *gradient_;
 }
 
 Parameter& ParameterGroup::declare(const std::string& name, const Shape& shape, Split split) {
-  return parameters_.emplace_back(rank_, name, shape, split);
+  const Box box = tensor_parallel_box(shape, split, rank_.tp());
+  return parameters_.emplace_back(rank_, WeightPart{name, box, split, model_.is_frozen(name)});
 }
 
-void ParameterGroup::load(const Weights& weights) {
-  for (Parameter& parameter : parameters_) parameter.load(weights.at(parameter.name_));
+void ParameterGroup::load(Shards& shards, int place, const StateSource& source) {
+  for (Parameter& p : parameters_) p.shard_ = &shards.load(p.part_, place, source);
 }
 
 void ParameterGroup::hold() {
@@ -70,13 +37,13 @@ void ParameterGroup::hold() {
   const Axis& fsdp = rank_.fsdp();
   std::vector<Request> gathers;
   for (Parameter& p : parameters_) {
-    Tensor all = p.working_chunk_;
+    const Tensor& own = p.shard_->working_chunk();
+    Tensor all = own;
     if (fsdp.size() > 1) {
-      all = rank_.empty(all.dtype(), p.chunk_shape_.with(0, fsdp.size() * p.chunk_shape_[0]));
-      gathers.push_back(
-          {CallKind::all_gather, {p.name_, "all_gather"}, fsdp.group, p.working_chunk_, all});
+      all = rank_.empty(own.dtype(), own.shape().with(0, fsdp.size() * own.shape()[0]));
+      gathers.push_back({CallKind::all_gather, {p.part_.name, "all_gather"}, fsdp.group, own, all});
     }
-    p.gathered_ = all.view(0, p.box_.extent);
+    p.gathered_ = all.view(0, p.box().extent);
   }
   if (!gathers.empty()) gathering_ = rank_.start({name_, "all_gather"}, std::move(gathers));
 }
@@ -98,15 +65,15 @@ void ParameterGroup::reduce_gradients() {
   std::vector<Request> reductions;
   Reduced reduced;
   for (Parameter& p : parameters_) {
-    if (!p.box_gradient_) continue;
-    const Site site{p.name_, "reduce_scatter"};
+    if (!p.gradient_) continue;
+    const Site site{p.part_.name, "reduce_scatter"};
     if (fsdp.size() > 1) {
-      reductions.push_back(p.box_gradient_->reduce_scatter(site, fsdp));
-      reduced.chunks.emplace_back(&p, reductions.back().output);
+      reductions.push_back(p.gradient_->reduce_scatter(site, fsdp));
+      reduced.chunks.emplace_back(p.shard_, reductions.back().output);
     } else {
-      p.chunk_gradient_.value().add({p.name_, "accumulate"}, p.box_gradient_->running(site));
+      p.shard_->chunk_gradient().add({p.part_.name, "accumulate"}, p.gradient_->running(site));
     }
-    p.box_gradient_.reset();
+    p.gradient_.reset();
   }
   if (reductions.empty()) return;
   reduced.in_flight = rank_.start({name_, "reduce_scatter"}, std::move(reductions));
@@ -116,8 +83,8 @@ void ParameterGroup::reduce_gradients() {
 void ParameterGroup::await_gradients() {
   if (!reducing_) return;
   rank_.await(reducing_->in_flight);
-  for (const auto& [p, chunk] : reducing_->chunks) {
-    p->chunk_gradient_.value().add({p->name_, "accumulate"}, chunk);
+  for (const auto& [shard, chunk] : reducing_->chunks) {
+    shard->chunk_gradient().add({shard->name(), "accumulate"}, chunk);
   }
   reducing_.reset();
 }

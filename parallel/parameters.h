@@ -1,68 +1,39 @@
 #pragma once
 
-#include <deque>
-#include <optional>
-
-#include "parallel/sum.h"
-#include "scenarios/seed.h"
+#include "parallel/shards.h"
 
 namespace parity {
 
-// Which dimension of a weight tensor parallelism splits.
-enum class Split : std::uint8_t { none, rows, columns };
-
-// One weight. Tensor parallelism gives the rank a box of it, and FSDP keeps only a chunk of that
-// box's rows here. Chunks are padded to one size, because collectives need equal counts.
+// One use of a weight by a block: the rank's whole part, while it is gathered, and its gradient.
 class Parameter {
  public:
-  Parameter(Rank& rank, std::string name, const Shape& shape, Split split);
+  Parameter(Rank& rank, WeightPart part) : rank_(rank), part_(std::move(part)) {}
 
-  // For the model: the rank's whole box, while it is gathered, and that box's gradient.
-  const Box& box() const { return box_; }
+  const Box& box() const { return part_.box; }
+  bool is_frozen() const { return part_.frozen; }
   const Tensor& weight() const;
   Sum& gradient();
-
-  // For the optimizer: the rank's chunk, without padding.
-  struct Shard {
-    Tensor weight, exp_avg, exp_avg_sq;
-  };
-  const std::string& name() const { return name_; }
-  const Box& shard_box() const { return shard_box_; }
-  bool is_replicated_over_tp() const { return split_ == Split::none; }
-  Shard shard() const;
-  Tensor shard_gradient();
-  void finish_update();
 
  private:
   friend class ParameterGroup;
 
-  Tensor unpadded(const Tensor& chunk) const { return chunk.view(0, shard_box_.extent); }
-  void load(const HostTensor& whole);
-
   Rank& rank_;
-  std::string name_;
-  Split split_;
-  Box box_;
-  Box shard_box_;
-  Shape chunk_shape_;
-
-  Shard padded_;
-  Tensor working_chunk_;
-  std::optional<Sum> chunk_gradient_;
+  WeightPart part_;
+  WeightShard* shard_ = nullptr;  // once loaded
   Tensor gathered_;
-  std::optional<Sum> box_gradient_;
+  std::optional<Sum> gradient_;
 };
 
 // The weights of one block, which FSDP gathers, frees and reduces together.
 class ParameterGroup {
  public:
-  ParameterGroup(Rank& rank, std::string name) : rank_(rank), name_(std::move(name)) {}
+  ParameterGroup(Rank& rank, const ModelConfig& model, std::string name)
+      : rank_(rank), model_(model), name_(std::move(name)) {}
 
   Parameter& declare(const std::string& name, const Shape& shape, Split split);
-  std::deque<Parameter>& all() { return parameters_; }
 
-  // Copies this rank's chunks to its device.
-  void load(const Weights& weights);
+  // `place` is the block's, in the forward pass.
+  void load(Shards& shards, int place, const StateSource& source);
 
   // Holds nest: the first starts the gather, and releasing the last frees the weights.
   void hold();
@@ -76,10 +47,11 @@ class ParameterGroup {
  private:
   struct Reduced {
     InFlight in_flight;
-    std::vector<std::pair<Parameter*, Tensor>> chunks;
+    std::vector<std::pair<WeightShard*, Tensor>> chunks;
   };
 
   Rank& rank_;
+  const ModelConfig& model_;
   std::string name_;
   std::deque<Parameter> parameters_;
   int holds_ = 0;

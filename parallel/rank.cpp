@@ -3,24 +3,50 @@
 namespace parity {
 namespace {
 
-// The ranks that differ from this one only along an axis whose neighbours are `stride` apart.
-Axis join_axis(Communicator& communicator, const char* name, int size, int stride) {
-  const int index = communicator.rank() / stride % size;
-  auto group = std::make_shared<Group>(Group{name});
-  for (int i = 0; i < size; ++i) group->ranks.push_back(communicator.rank() + (i - index) * stride);
-  if (size > 1) communicator.join(group);
-  return {std::move(group), index};
+// One dimension of the mesh, along which neighbours are `stride` ranks apart.
+struct Dimension {
+  int size;
+  int stride;
+};
+
+// The ranks that differ from this one only along some dimensions, the outermost first.
+Axis join_axis(Communicator& communicator, const char* name,
+               std::initializer_list<Dimension> dimensions) {
+  const int rank = communicator.rank();
+  std::vector<int> ranks{rank};
+  for (const auto [size, stride] : dimensions) {
+    const int own = rank / stride % size;
+    std::vector<int> wider;
+    for (const int other : ranks) {
+      for (int i = 0; i < size; ++i) wider.push_back(other + (i - own) * stride);
+    }
+    ranks = std::move(wider);
+  }
+  const auto group = std::make_shared<Group>(Group{name, std::move(ranks)});
+  if (group->size() > 1) communicator.join(group);
+  return {group, group->index_of(rank)};
 }
 
 }  // namespace
 
 Rank::Rank(const Layout& layout, Device& device, Communicator& communicator)
-    : device_(device),
-      communicator_(communicator),
-      dtype_(layout.dtype),
-      pp_(join_axis(communicator, "pp", layout.pp, layout.fsdp * layout.tp)),
-      fsdp_(join_axis(communicator, "fsdp", layout.fsdp, layout.tp)),
-      tp_(join_axis(communicator, "tp", layout.tp, 1)) {}
+    : device_(device), communicator_(communicator), dtype_(layout.dtype) {
+  const Dimension tp{layout.tp, 1};
+  const Dimension cp{layout.cp, tp.stride * tp.size};
+  const Dimension fsdp{layout.fsdp, cp.stride * cp.size};
+  const Dimension dp{layout.dp, fsdp.stride * fsdp.size};
+  const Dimension pp{layout.pp, dp.stride * dp.size};
+  pp_ = join_axis(communicator, "pp", {pp});
+  fsdp_ = join_axis(communicator, "fsdp", {fsdp});
+  cp_ = join_axis(communicator, "cp", {cp});
+  tp_ = join_axis(communicator, "tp", {tp});
+  replicas_ = join_axis(communicator, "dp_cp", {dp, cp});
+  sequence_ = !layout.sp ? cp_ : layout.cp == 1 ? tp_ : join_axis(communicator, "cp_tp", {cp, tp});
+  data_ranks_ = dp.size * fsdp.size;
+  data_index_ = index() / fsdp.stride % data_ranks_;
+}
+
+Axis Rank::alone() const { return {std::make_shared<Group>(Group{"alone", {index()}}), 0}; }
 
 Site Rank::now(Site site, std::string_view detail) const {
   site.detail = detail;
@@ -42,6 +68,16 @@ Tensor Rank::upload(HostTensor values) {
   Tensor out = empty(values.dtype, values.shape);
   device_.upload(Stream::compute, std::move(values), out);
   return out;
+}
+
+Tensor Rank::upload(const std::vector<Index>& values, const Shape& shape) {
+  HostTensor host = HostTensor::zeros(Dtype::int64, shape);
+  std::ranges::copy(values, host.as<Index>().begin());
+  return upload(std::move(host));
+}
+
+void Rank::download(const Tensor& x, Device::Receiver receive) {
+  device_.download(Stream::compute, x, std::move(receive));
 }
 
 Tensor Rank::cast(const Site& site, const Tensor& x, Dtype dtype) {
@@ -76,9 +112,8 @@ void Rank::all_reduce(const Site& site, const Axis& axis, const Tensor& x, Reduc
 std::shared_ptr<const std::vector<double>> Rank::read_later(const std::vector<Tensor>& scalars) {
   auto values = std::make_shared<std::vector<double>>(scalars.size());
   for (std::size_t i = 0; i < scalars.size(); ++i) {
-    device_.download(Stream::compute, scalars[i], [values, i](const HostTensor& scalar) {
-      (*values)[i] = scalar.as<double>()[0];
-    });
+    download(scalars[i],
+             [values, i](const HostTensor& scalar) { (*values)[i] = scalar.as<double>()[0]; });
   }
   return values;
 }

@@ -14,6 +14,21 @@ struct Axis {
 
   // This rank's part of `total` items.
   Range share(Index total) const { return chunk(total, size(), index); }
+
+  // The index of the member `steps` further round the ring.
+  int neighbour(int steps) const { return ((index + steps) % size() + size()) % size(); }
+
+  Request send(const Site& site, const Tensor& x, int to) const {
+    return {
+        .kind = CallKind::send, .site = site, .group = group, .input = x, .peer = group->ranks[to]};
+  }
+  Request receive(const Site& site, const Tensor& room, int from) const {
+    return {.kind = CallKind::receive,
+            .site = site,
+            .group = group,
+            .output = room,
+            .peer = group->ranks[from]};
+  }
 };
 
 // The result of communication that may still be under way.
@@ -31,7 +46,17 @@ class Rank {
   int index() const { return communicator_.rank(); }
   const Axis& pp() const { return pp_; }
   const Axis& fsdp() const { return fsdp_; }
+  const Axis& cp() const { return cp_; }
   const Axis& tp() const { return tp_; }
+  // dp × cp: the ranks that hold the same weights, and see other tokens.
+  const Axis& replicas() const { return replicas_; }
+  // cp, and with sp also tp: the ranks that divide a row's residual stream.
+  const Axis& sequence() const { return sequence_; }
+  Axis alone() const;
+
+  // This rank's rows of a global batch.
+  Range rows(Index global_batch) const { return chunk(global_batch, data_ranks_, data_index_); }
+
   Dtype working() const { return dtype_; }
   Dtype master() const { return master_dtype(dtype_); }
 
@@ -42,6 +67,10 @@ class Rank {
   Tensor empty_like(const Tensor& x) { return empty(x.dtype(), x.shape()); }
   Tensor filled(const Site& site, Dtype dtype, const Shape& shape, double value);
   Tensor upload(HostTensor values);
+  Tensor upload(const std::vector<Index>& values, const Shape& shape);
+
+  // `receive` has been called after the next synchronize().
+  void download(const Tensor& x, Device::Receiver receive);
 
   // x itself where it already has that dtype.
   Tensor cast(const Site& site, const Tensor& x, Dtype dtype);
@@ -70,9 +99,9 @@ class Rank {
   Device& device_;
   Communicator& communicator_;
   Dtype dtype_;
-  Axis pp_;
-  Axis fsdp_;
-  Axis tp_;
+  Axis pp_, fsdp_, cp_, tp_, replicas_, sequence_;
+  int data_ranks_ = 1;
+  int data_index_ = 0;
   int step_ = 0;
 };
 

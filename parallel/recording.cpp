@@ -1,12 +1,29 @@
 #include "parallel/recording.h"
 
 namespace parity {
+namespace {
 
-void Recorder::tensor(const Piece& piece, const Tensor& tensor) {
-  const bool checked = checked_steps_.contains(piece.key.step);
-  if (!checked && !is_state(piece.key.kind)) return;
-  device_.download(Stream::compute, tensor, [&trace = trace_, piece, checked](const auto& values) {
+struct CountingEvent final : EventState {
+  Event inner;
+  Index products_before = 0;
+};
+
+}  // namespace
+
+void Recorder::tensor(const std::vector<Piece>& pieces, const Tensor& tensor) {
+  const TensorKey& key = pieces.front().key;
+  const bool checked = checked_steps_.contains(key.step);
+  if (!checked && !is_state(key.kind)) return;
+  const auto add = [&trace = trace_, checked](const Piece& piece, const HostTensor& values) {
     checked ? trace.add_values(piece, values) : trace.add_hash(piece, values);
+  };
+  device_.download(Stream::compute, tensor, [pieces, add](const HostTensor& values) {
+    if (pieces.size() == 1) return add(pieces.front(), values);
+    Range columns;
+    for (const Piece& piece : pieces) {
+      columns = {columns.end(), piece.box.extent[1]};
+      add(piece, cut(values, Box::whole(values.shape).narrowed(1, columns)));
+    }
   });
 }
 
@@ -22,6 +39,27 @@ void Recorder::end_step(int /*step*/) {
 void RecordingCommunicator::issue(std::span<const Request> requests) {
   for (const Request& request : requests) trace_.add_call(call_of(request, rank()));
   CommunicatorDecorator::issue(requests);
+}
+
+void OverlapRecorder::launch(Stream stream, const Site& site, const Kernel& kernel) {
+  if (std::holds_alternative<kernel::Matmul>(kernel)) ++products_;
+  inner().launch(stream, site, kernel);
+}
+
+Event OverlapRecorder::record(Stream stream) {
+  auto event = std::make_shared<CountingEvent>();
+  event->inner = inner().record(stream);
+  event->products_before = products_;
+  return event;
+}
+
+void OverlapRecorder::wait(Stream stream, const Site& site, const Event& event) {
+  const auto& counting = static_cast<const CountingEvent&>(*event);
+  const auto products = static_cast<int>(products_ - counting.products_before);
+  if (stream == Stream::compute && products > 0) {
+    trace_.add_overlap({site.step, rank_, to_string(Site{site.scope, site.operation}), products});
+  }
+  inner().wait(stream, site, counting.inner);
 }
 
 }  // namespace parity

@@ -20,7 +20,7 @@ class Recorder final : public Observer {
         checked_steps_(checked_steps),
         after_each_step_(std::move(after_each_step)) {}
 
-  void tensor(const Piece& piece, const Tensor& tensor) override;
+  void tensor(const std::vector<Piece>& pieces, const Tensor& tensor) override;
   void metric(int step, Metric metric, double value) override;
   void end_step(int step) override;
 
@@ -42,6 +42,23 @@ class RecordingCommunicator final : public CommunicatorDecorator {
 
  private:
   TraceWriter& trace_;
+};
+
+// Writes to a trace how many products were launched while each transfer was in flight, which is
+// from its event on the communication stream to the compute stream's wait for that.
+class OverlapRecorder final : public DeviceDecorator {
+ public:
+  OverlapRecorder(Device& inner, TraceWriter& trace, int rank)
+      : DeviceDecorator(inner), trace_(trace), rank_(rank) {}
+
+  void launch(Stream stream, const Site& site, const Kernel& kernel) override;
+  Event record(Stream stream) override;
+  void wait(Stream stream, const Site& site, const Event& event) override;
+
+ private:
+  TraceWriter& trace_;
+  int rank_;
+  Index products_ = 0;
 };
 
 }  // namespace parity

@@ -1,87 +1,106 @@
 #include "parallel/stage.h"
 
-#include "parallel/model/llama.h"
+#include <utility>
 
 namespace parity {
 
-Stage::Stage(Rank& rank, const Workload& workload, int index, int stages, Observer& observer)
-    : rank_(rank), observer_(observer) {
-  const Range places = llama::blocks_of_stage(workload.model, index, stages);
-  first_place_ = static_cast<int>(places.begin);
-  if (index > 0) previous_ = llama::make_block(rank, workload, places.begin - 1);
-  for (Index place = places.begin; place < places.end(); ++place) {
-    blocks_.push_back(llama::make_block(rank, workload, place));
+Stage::Stage(const ModelContext& context, const ModelPlan& plan, int index, Keep keep,
+             Observer& observer)
+    : rank_(context.rank),
+      observer_(observer),
+      keep_(keep),
+      first_place_(static_cast<int>(plan.blocks_of_stage(index).begin)),
+      first_trained_place_(plan.first_trained_block()) {
+  if (index > 0) previous_ = plan.make_block(context, first_place_ - 1);
+  for (Index place = first_place_; place < plan.blocks_of_stage(index).end(); ++place) {
+    blocks_.push_back(plan.make_block(context, place));
   }
 }
 
-Tensor Stage::empty_input(Range rows) const {
-  return rank_.empty(previous_->output_dtype(), previous_->output_box(rows).extent);
+void Stage::load(Shards& shards, const StateSource& source) {
+  for (const int i : order_of(Flow::forward))
+    blocks_[i]->parameters().load(shards, first_place_ + i, source);
 }
 
-Tensor Stage::empty_output_gradient(Range rows) const {
-  return rank_.empty(blocks_.back()->output_dtype(), blocks_.back()->output_box(rows).extent);
+std::vector<int> Stage::order_of(Flow flow) const {
+  std::vector<int> order;
+  for (int i = 0; i < std::ssize(blocks_); ++i) {
+    if (flow == Flow::forward || is_trained(i)) order.push_back(i);
+  }
+  if (flow == Flow::backward) std::ranges::reverse(order);
+  return order;
 }
 
 // Calls use(i) for each block with its weights gathered, while the next block's are on their way.
-void Stage::with_weights(Order order, const std::function<void(int)>& use) {
-  const int count = static_cast<int>(blocks_.size());
-  const auto at = [&](int turn) { return order == Order::forward ? turn : count - 1 - turn; };
-  blocks_[at(0)]->parameters().hold();
-  for (int turn = 0; turn < count; ++turn) {
-    ParameterGroup& parameters = blocks_[at(turn)]->parameters();
+void Stage::with_weights(Flow flow, const std::function<void(int)>& use) {
+  const std::vector<int> order = order_of(flow);
+  blocks_[order.front()]->parameters().hold();
+  for (std::size_t turn = 0; turn < order.size(); ++turn) {
+    ParameterGroup& parameters = blocks_[order[turn]]->parameters();
     parameters.await_weights();
-    if (turn + 1 < count) blocks_[at(turn + 1)]->parameters().hold();
-    use(at(turn));
+    if (turn + 1 < order.size()) blocks_[order[turn + 1]]->parameters().hold();
+    use(order[turn]);
     parameters.release();
   }
 }
 
 void Stage::show(Kind kind, int occurrence, int i, Range rows, const Tensor& tensor) {
-  const Block& block = *blocks_[i];
-  observer_.tensor({{rank_.step(), kind, block.name(), occurrence},
-                    first_place_ + i,
-                    rank_.index(),
-                    block.output_box(rows)},
-                   tensor);
+  const Output& output = blocks_[i]->output();
+  Piece piece{
+      {rank_.step(), kind, blocks_[i]->name(), occurrence}, first_place_ + i, rank_.index()};
+  if (kind == Kind::activation_gradient) {
+    piece.term = output.gradient_term;
+    piece.terms = output.gradient_terms;
+  }
+  std::vector<Piece> pieces;
+  for (const Range& run : output.positions.runs()) {
+    pieces.emplace_back(piece).box = output.box.narrowed(0, rows).narrowed(1, run);
+  }
+  observer_.tensor(pieces, tensor);
 }
 
-Tensor Stage::forward(Tensor x, const Microbatch& microbatch, const Pass& pass) {
-  const Kind kind = pass.trains() ? Kind::activation : Kind::validation_activation;
-  with_weights(Order::forward, [&](int i) {
+Tensor Stage::forward(Tensor x, const Microbatch& microbatch) {
+  const Kind kind = microbatch.trains() ? Kind::activation : Kind::validation_activation;
+  with_weights(Flow::forward, [&](int i) {
     std::any saved;
-    x = blocks_[i]->forward(x, microbatch, saved);
-    show(kind, pass.validation_batch.value_or(0), i, microbatch.rows, x);
-    if (pass.trains()) saved_[microbatch.rows.begin].push_back(std::move(saved));
+    const Tensor input = std::exchange(x, blocks_[i]->forward(x, microbatch, saved));
+    show(kind, microbatch.validation_batch().value_or(0), i, microbatch.rows(), x);
+    if (!microbatch.trains() || !is_trained(i)) return;
+    kept_[{microbatch.rows().begin, i}] =
+        keep_ == Keep::input ? Kept{.input = input} : Kept{std::move(saved)};
   });
   return x;
 }
 
 Tensor Stage::block_input_gradient(int i, const Tensor& dy, const Microbatch& microbatch) {
-  show(Kind::activation_gradient, 0, i, microbatch.rows, dy);
-  return blocks_[i]->input_gradient(dy, saved_.at(microbatch.rows.begin)[i]);
+  Kept& kept = kept_.at({microbatch.rows().begin, i});
+  if (const auto input = std::exchange(kept.input, {})) {
+    show(Kind::activation, 1, i, microbatch.rows(),
+         blocks_[i]->forward(*input, microbatch, kept.saved));
+  }
+  show(Kind::activation_gradient, 0, i, microbatch.rows(), dy);
+  const Tensor dx = blocks_[i]->input_gradient(dy, microbatch, kept.saved);
+  return is_trained(i - 1) ? dx : Tensor();
 }
 
 void Stage::block_weight_gradient(int i, const Microbatch& microbatch) {
-  std::vector<std::any>& saved = saved_.at(microbatch.rows.begin);
-  blocks_[i]->weight_gradient(saved[i]);
-  saved.pop_back();
-  if (saved.empty()) saved_.erase(microbatch.rows.begin);
+  const std::pair key{microbatch.rows().begin, i};
+  blocks_[i]->weight_gradient(kept_.at(key).saved);
+  kept_.erase(key);
   if (!unsharded_) blocks_[i]->parameters().reduce_gradients();
 }
 
 Tensor Stage::input_gradient(Tensor dy, const Microbatch& microbatch) {
-  with_weights(Order::backward, [&](int i) { dy = block_input_gradient(i, dy, microbatch); });
+  with_weights(Flow::backward, [&](int i) { dy = block_input_gradient(i, dy, microbatch); });
   return dy;
 }
 
 void Stage::weight_gradient(const Microbatch& microbatch) {
-  for (int i = static_cast<int>(blocks_.size()) - 1; i >= 0; --i) {
-    block_weight_gradient(i, microbatch);
-  }
+  for (const int i : order_of(Flow::backward)) block_weight_gradient(i, microbatch);
 }
 
 Tensor Stage::backward(Tensor dy, const Microbatch& microbatch) {
-  with_weights(Order::backward, [&](int i) {
+  with_weights(Flow::backward, [&](int i) {
     dy = block_input_gradient(i, dy, microbatch);
     block_weight_gradient(i, microbatch);
   });
@@ -100,6 +119,10 @@ void Stage::reshard() {
 
 void Stage::reduce_gradients() {
   for (const auto& block : blocks_) block->parameters().reduce_gradients();
+}
+
+void Stage::await_gradients() {
+  for (const auto& block : blocks_) block->parameters().await_gradients();
 }
 
 }  // namespace parity

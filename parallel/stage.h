@@ -3,31 +3,32 @@
 #include <functional>
 #include <map>
 
-#include "parallel/model/block.h"
+#include "parallel/model/plan.h"
 #include "parallel/observer.h"
 
 namespace parity {
 
-// Whether a pass trains, or else which validation batch it runs.
-struct Pass {
-  std::optional<int> validation_batch;
-
-  bool trains() const { return !validation_batch; }
+// What a forward pass keeps of each block for the backward pass.
+enum class Keep : std::uint8_t {
+  activations,
+  input,  // and the block runs again
 };
 
 // A run of blocks on one rank, and what they have saved of the microbatches in flight.
 class Stage {
  public:
-  Stage(Rank& rank, const Workload& workload, int index, int stages, Observer& observer);
+  Stage(const ModelContext& context, const ModelPlan& plan, int index, Keep keep,
+        Observer& observer);
 
-  const std::vector<std::unique_ptr<Block>>& blocks() const { return blocks_; }
-  int first_place() const { return first_place_; }
+  void load(Shards& shards, const StateSource& source);
 
   // Room for what the neighbouring stages send.
-  Tensor empty_input(Range rows) const;
-  Tensor empty_output_gradient(Range rows) const;
+  Tensor empty_input(Range rows) const { return empty(previous_->output(), rows); }
+  Tensor empty_output_gradient(Range rows) const { return empty(blocks_.back()->output(), rows); }
 
-  Tensor forward(Tensor x, const Microbatch& microbatch, const Pass& pass);
+  Tensor forward(Tensor x, const Microbatch& microbatch);
+
+  // Absent where no earlier stage has a weight to train.
   Tensor input_gradient(Tensor dy, const Microbatch& microbatch);
   void weight_gradient(const Microbatch& microbatch);
 
@@ -38,21 +39,32 @@ class Stage {
   void unshard();
   void reshard();
   void reduce_gradients();
+  void await_gradients();
 
  private:
-  enum class Order : std::uint8_t { forward, backward };
+  struct Kept {
+    std::any saved;
+    std::optional<Tensor> input;  // instead
+  };
 
-  void with_weights(Order order, const std::function<void(int)>& use);
+  Tensor empty(const Output& output, Range rows) const {
+    return rank_.empty(output.dtype, output.shape(rows));
+  }
+  bool is_trained(int i) const { return first_place_ + i >= first_trained_place_; }
+  std::vector<int> order_of(Flow flow) const;
+  void with_weights(Flow flow, const std::function<void(int)>& use);
   Tensor block_input_gradient(int i, const Tensor& dy, const Microbatch& microbatch);
   void block_weight_gradient(int i, const Microbatch& microbatch);
   void show(Kind kind, int occurrence, int i, Range rows, const Tensor& tensor);
 
   Rank& rank_;
   Observer& observer_;
-  int first_place_ = 0;
+  Keep keep_;
+  int first_place_;
+  Index first_trained_place_;
   std::unique_ptr<Block> previous_;  // never loaded: it only declares this stage's input
   std::vector<std::unique_ptr<Block>> blocks_;
-  std::map<Index, std::vector<std::any>> saved_;  // by the microbatch's first row, then by block
+  std::map<std::pair<Index, int>, Kept> kept_;  // by the microbatch's first row, and the block
   bool unsharded_ = false;
 };
 

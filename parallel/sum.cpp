@@ -35,6 +35,11 @@ Tensor Sum::all_reduce(const Site& site, const Axis& axis) {
   return total;
 }
 
+Request Sum::all_reduce_request(const Site& site, const Axis& axis) {
+  const Tensor total = running(site);
+  return {CallKind::all_reduce, site, axis.group, total, total, Reduction::sum};
+}
+
 Request Sum::reduce_scatter(const Site& site, const Axis& axis) {
   running(site);
   const Tensor part = rank_.empty(dtype_, padded_shape_.with(0, padded_shape_[0] / axis.size()));

@@ -11,6 +11,8 @@ class Sum {
   // `parts`: how many equal parts, along dimension 0, reduce_scatter() is to make.
   Sum(Rank& rank, Dtype dtype, const Shape& shape, int parts = 1);
 
+  const Shape& shape() const { return shape_; }
+
   // Adds a product. `product.out` and `product.accumulate` are filled in here.
   void add_product(const Site& site, kernel::Matmul product);
 
@@ -22,6 +24,9 @@ class Sum {
 
   // Adds up the sums of all the ranks along the axis, and gives the total.
   Tensor all_reduce(const Site& site, const Axis& axis);
+
+  // The same as a request, so that several sums can travel together.
+  Request all_reduce_request(const Site& site, const Axis& axis);
 
   // The request that leaves this rank's part of the total, padded with zeros, in its output.
   Request reduce_scatter(const Site& site, const Axis& axis);

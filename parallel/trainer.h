@@ -1,21 +1,30 @@
 #pragma once
 
-#include "parallel/comm/communicator.h"
+#include "parallel/model/plan.h"
 #include "parallel/observer.h"
 #include "parallel/schedule/passes.h"
-#include "scenarios/layout.h"
-#include "scenarios/seed.h"
+#include "scenarios/cases.h"
 
 namespace parity {
 
-// What all the ranks of a case are given.
+// What one set of ranks is given.
 struct Job {
-  Job(const Workload& job_workload, const Seed& job_seed, const Layout& job_layout);
+  // The whole run.
+  Job(const Workload& job_workload, const Seed& job_seed, const Layout& job_layout)
+      : Job(job_workload, job_seed, job_layout, {1, job_workload.training.steps}, {}) {}
+
+  // A leg that starts late loads the checkpoint, and one that ends early saves it.
+  Job(const Workload& job_workload, const Seed& job_seed, Layout job_layout, Leg job_leg,
+      Path checkpoint_folder);
 
   const Workload& workload;
   const Seed& seed;
   Layout layout;
+  Leg leg;
+  Path checkpoint;
+  ModelPlan plan;
   Schedules schedules;
+  std::unique_ptr<const StateSource> start;
 };
 
 // One rank's whole run. It is the same code on every device and transport.

@@ -90,7 +90,8 @@ struct Draft final : Block<P> {
   Matrix<P> backward(const Matrix<P>& dy, const Matrix<P>& /*x*/, const Row& row) override {
     Matrix<P> dhidden = Matrix<P>::Zero(row.length(), dy.cols());
     for (Index t = kDraftSteps - 1; t >= 0; --t) {
-      const Matrix<P> via_head = rms_norm_backward(slot_of<P>(dy, 1 + t, kSlots), outputs[t], norm, eps);
+      const Matrix<P> via_head =
+          rms_norm_backward(slot_of<P>(dy, 1 + t, kSlots), outputs[t], norm, eps);
       const Matrix<P> doutput = P::round(via_head + shifted<P>(dhidden, -1));
       dhidden = linear_backward(layer.backward(doutput), joined[t], fc).rightCols(dy.cols());
     }
@@ -119,7 +120,8 @@ struct DraftLosses final : Block<P> {
   Matrix<P> forward(const Matrix<P>& logits, const Row& row) override {
     Matrix<P> losses = Matrix<P>::Zero(row.length(), 1);
     for (Index t = 0; t < kDraftSteps; ++t) {
-      losses += weights(t, row.length()).cwiseProduct(soft_cross_entropy<P>(slot(logits, 1 + t), slot(logits, 0)));
+      losses += weights(t, row.length())
+                    .cwiseProduct(soft_cross_entropy<P>(slot(logits, 1 + t), slot(logits, 0)));
     }
     return losses;
   }

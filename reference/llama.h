@@ -17,7 +17,9 @@ struct TokenEmbedding : Block<P> {
         table(w[this->name]),
         pad_token(workload.model.pad_token_id) {}
 
-  Matrix<P> forward(const Matrix<P>& /*x*/, const Row& row) override { return embed(row.tokens, table); }
+  Matrix<P> forward(const Matrix<P>& /*x*/, const Row& row) override {
+    return embed(row.tokens, table);
+  }
   Matrix<P> backward(const Matrix<P>& dy, const Matrix<P>& /*x*/, const Row& row) override {
     embed_backward(dy, row.tokens, pad_token, table);
     return {};
@@ -35,7 +37,9 @@ struct DecoderLayer final : Block<P> {
         layer(this->name, workload.model, workload.data.positions(), workload.seed, w) {}
 
   Matrix<P> forward(const Matrix<P>& x, const Row& row) override {
-    const auto sees = [&](Index q, Index k) { return k <= q && row.documents[k] == row.documents[q]; };
+    const auto sees = [&](Index q, Index k) {
+      return k <= q && row.documents[k] == row.documents[q];
+    };
     layer.forget_passes();
     return layer.forward(x, mask_of<P>(x.rows(), x.rows(), sees), row);
   }
@@ -53,7 +57,9 @@ struct FinalNorm final : Block<P> {
         weight(w[this->name]),
         eps(workload.model.rms_norm_eps) {}
 
-  Matrix<P> forward(const Matrix<P>& x, const Row& /*row*/) override { return rms_norm(x, weight, eps); }
+  Matrix<P> forward(const Matrix<P>& x, const Row& /*row*/) override {
+    return rms_norm(x, weight, eps);
+  }
   Matrix<P> backward(const Matrix<P>& dy, const Matrix<P>& x, const Row& /*row*/) override {
     return rms_norm_backward(dy, x, weight, eps);
   }
@@ -65,7 +71,8 @@ struct FinalNorm final : Block<P> {
 template <class P>
 struct Head final : Block<P> {
   Head(const ModelConfig& model, const Shape& input, WeightTable<P>& w)
-      : Block<P>("lm_head", input.with_columns(model.vocab_size)), weight(w.at(model.head_weight())) {}
+      : Block<P>("lm_head", input.with_columns(model.vocab_size)),
+        weight(w.at(model.head_weight())) {}
 
   Matrix<P> forward(const Matrix<P>& x, const Row& /*row*/) override { return linear(x, weight); }
   Matrix<P> backward(const Matrix<P>& dy, const Matrix<P>& x, const Row& /*row*/) override {

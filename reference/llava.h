@@ -13,7 +13,8 @@ inline Shape patch_states(const Workload& workload, Index width) {
 template <class P>
 struct PatchEmbedding final : Block<P> {
   PatchEmbedding(const Workload& workload, WeightTable<P>& w)
-      : Block<P>("vision_tower.patch_embedding", patch_states(workload, workload.model.vision.hidden_size)),
+      : Block<P>("vision_tower.patch_embedding",
+                 patch_states(workload, workload.model.vision.hidden_size)),
         weight(w[this->name]) {}
 
   Matrix<P> forward(const Matrix<P>& /*x*/, const Row& row) override {
@@ -45,7 +46,8 @@ struct EncoderLayer final : Block<P> {
     });
   }
   Matrix<P> backward(const Matrix<P>& dy, const Matrix<P>& /*x*/, const Row& /*row*/) override {
-    return for_each_image(dy, [](Layer<P>& layer, const Matrix<P>& image) { return layer.backward(image); });
+    return for_each_image(
+        dy, [](Layer<P>& layer, const Matrix<P>& image) { return layer.backward(image); });
   }
 
   Matrix<P> for_each_image(Matrix<P> x, auto apply) {

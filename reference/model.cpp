@@ -37,7 +37,8 @@ Blocks<P> blocks_of(const Workload& workload, WeightTable<P>& w) {
 }
 
 Index loss_terms_of(const Row& row, Family family) {
-  return row.length() - (family == Family::eagle ? 1 : std::ranges::count(row.labels, kIgnoredLabel));
+  return row.length() -
+         (family == Family::eagle ? 1 : std::ranges::count(row.labels, kIgnoredLabel));
 }
 
 // The whole model on one row at a time.
@@ -84,7 +85,8 @@ class Evaluator {
 
   // The loss is the mean over all the terms of the batch, not of this row.
   void backward(const std::vector<Matrix<P>>& x, const Row& row) {
-    Matrix<P> dy = Matrix<P>::Constant(row.length(), 1, 1 / static_cast<Scalar<P>>(result_.loss_terms));
+    Matrix<P> dy =
+        Matrix<P>::Constant(row.length(), 1, 1 / static_cast<Scalar<P>>(result_.loss_terms));
     for (std::size_t i = blocks_.size(); i-- > 0;) {
       keep(i, &BlockOutput::gradient, row, dy);
       dy = blocks_[i]->backward(dy, x[i], row);
@@ -92,10 +94,12 @@ class Evaluator {
     }
   }
 
-  void keep(std::size_t block, Array BlockOutput::* field, const Row& row, const Matrix<P>& matrix) {
+  void keep(std::size_t block, Array BlockOutput::* field, const Row& row,
+            const Matrix<P>& matrix) {
     if (keep_ == Keep::totals) return;
     Array& array = result_.blocks[block].*field;
-    if (row.index == 0) array = Array::zeros(blocks_[block]->shape.with_front(workload_.data.global_batch));
+    if (row.index == 0)
+      array = Array::zeros(blocks_[block]->shape.with_front(workload_.data.global_batch));
     std::copy_n(matrix.data(), matrix.size(), array.values.begin() + row.index * matrix.size());
   }
 

@@ -141,7 +141,8 @@ struct Attended {
 
 // Grouped-query attention: consecutive query heads share one key/value head.
 template <class P>
-Attended<P> attention(const Qkv<P>& x, Index d, const Matrix<P>& mask, std::vector<Matrix<P>> dropout = {}) {
+Attended<P> attention(const Qkv<P>& x, Index d, const Matrix<P>& mask,
+                      std::vector<Matrix<P>> dropout = {}) {
   const Index group = x.q.cols() / x.k.cols();
   const auto scale = static_cast<Scalar<P>>(1 / std::sqrt(static_cast<double>(d)));
   Attended<P> y{Matrix<P>(x.q.rows(), x.q.cols()), {}, std::move(dropout)};
@@ -149,7 +150,8 @@ Attended<P> attention(const Qkv<P>& x, Index d, const Matrix<P>& mask, std::vect
     const auto q = x.q.middleCols(head * d, d);
     const auto k = x.k.middleCols(head / group * d, d);
     const auto v = x.v.middleCols(head / group * d, d);
-    const auto& p = y.probabilities.emplace_back(masked_softmax<P>(scale * q * k.transpose(), mask));
+    const auto& p =
+        y.probabilities.emplace_back(masked_softmax<P>(scale * q * k.transpose(), mask));
     y.output.middleCols(head * d, d).noalias() = y.dropped(p, head) * v;
   }
   y.output = P::round(std::move(y.output));
@@ -240,7 +242,8 @@ Matrix<P> soft_cross_entropy(const Matrix<P>& logits, const Matrix<P>& teacher) 
 template <class P>
 Matrix<P> soft_cross_entropy_backward(const Matrix<P>& dlosses, const Matrix<P>& logits,
                                       const Matrix<P>& teacher) {
-  const Matrix<P> excess = log_softmax<P>(logits).array().exp() - log_softmax<P>(teacher).array().exp();
+  const Matrix<P> excess =
+      log_softmax<P>(logits).array().exp() - log_softmax<P>(teacher).array().exp();
   return P::round(dlosses.col(0).asDiagonal() * excess);
 }
 

@@ -44,7 +44,8 @@ Row row_of(const Workload& workload, const Batch& batch, Index index,
       continue;
     }
     if (!row.labels.empty()) row.labels.back() = kIgnoredLabel;  // an image is not predicted
-    for (Index i = 0; i < model.vision.patches(); ++i) append(kNoToken, kIgnoredLabel, next_patch++);
+    for (Index i = 0; i < model.vision.patches(); ++i)
+      append(kNoToken, kIgnoredLabel, next_patch++);
   }
   while (row.length() < workload.data.positions()) append(kNoToken, kIgnoredLabel, kNoToken);
   return row;

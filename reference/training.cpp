@@ -48,13 +48,15 @@ Run train(const Workload& workload, const Seed& seed, Dtype dtype, const Jitter&
   for (int step = workload.training.first_step(); step <= workload.training.steps; ++step) {
     if (step > 0) {
       const Batch batch = seed.batches->train(step, {0, workload.data.global_batch});
-      const Evaluation result = gradients(workload, seen_weights(), batch, step, dtype, Keep::totals);
+      const Evaluation result =
+          gradients(workload, seen_weights(), batch, step, dtype, Keep::totals);
       curves[Metric::loss][step] = mean_loss(result.loss_sum, result.loss_terms, dtype);
       curves[Metric::grad_norm][step] = gradient_norm(result.gradients, dtype);
       state = update(std::move(state), result.gradients, workload.training, dtype);
     }
     if (workload.training.validates_after(step)) {
-      curves[Metric::val_loss][step] = validation_loss(workload, *seed.batches, seen_weights(), dtype);
+      curves[Metric::val_loss][step] =
+          validation_loss(workload, *seed.batches, seen_weights(), dtype);
     }
   }
   return {std::move(curves), std::move(state.weights)};

@@ -97,7 +97,8 @@ std::string notes(const RunResult& result) {
   for (const CaseResult& one : result.cases) {
     for (const std::string& note : one.judgement.notes()) ++counts[note];
     const Index steps = std::ssize(one.curves[Metric::loss]);
-    if (one.verdict() == Verdict::pass && std::ssize(one.checked_steps) < steps) {
+    if (one.verdict() == Verdict::pass &&
+        std::distance(one.checked_steps.lower_bound(1), one.checked_steps.end()) < steps) {
       ++counts[fmt::format(
           "tensors were compared at steps {} of {}; check.steps = \"all\" compares all",
           fmt::join(one.checked_steps, ", "), steps)];

@@ -55,10 +55,11 @@ class DrawnBatches final : public BatchSource {
     if (std::ssize(file_tokens_) == needed) return;
     throw InputError(
         {path.string(),
-         fmt::format("the file has {} tokens, but ({} training + {} validation batches) × {} rows × "
-                     "{} positions + 1 = {} are needed",
-                     file_tokens_.size(), steps, kValidationBatches, data_.global_batch,
-                     data_.seq_len, needed),
+         fmt::format(
+             "the file has {} tokens, but ({} training + {} validation batches) × {} rows × "
+             "{} positions + 1 = {} are needed",
+             file_tokens_.size(), steps, kValidationBatches, data_.global_batch, data_.seq_len,
+             needed),
          "lower training.steps, global_batch or seq_len, or use a longer file"});
   }
 
@@ -98,7 +99,8 @@ class DrawnBatches final : public BatchSource {
 
   void add_pixels(const Which& which, Index row, Batch& batch) const {
     const Random random(seed_, which.split + " pixels", which.index);
-    const Index values = data_.images_per_row * model_.vision.patches() * model_.vision.values_per_patch();
+    const Index values =
+        data_.images_per_row * model_.vision.patches() * model_.vision.values_per_patch();
     for (Index i = row * values; i < (row + 1) * values; ++i) {
       batch.pixel_values.push_back(static_cast<float>(std::sqrt(12.0) * (random.uniform(i) - 0.5)));
     }

@@ -138,11 +138,12 @@ std::optional<Obstacle> obstacle_of(const Case& one, const Workload& workload) {
   auto obstacle = find_obstacle(one.layout, workload);
   if (obstacle || !one.resume) return obstacle;
   if (const int steps = workload.training.steps; one.resume->at >= steps) {
-    return Obstacle{{"resume_at"},
-                    fmt::format("resume_at = {} leaves none of the {} to resume with",
-                                one.resume->at, counted(steps, "step")),
-                    steps == 1 ? "raise training.steps, or remove resume_at"
-                               : fmt::format("the nearest layout that works has resume_at = {}", steps - 1)};
+    return Obstacle{
+        {"resume_at"},
+        fmt::format("resume_at = {} leaves none of the {} to resume with", one.resume->at,
+                    counted(steps, "step")),
+        steps == 1 ? "raise training.steps, or remove resume_at"
+                   : fmt::format("the nearest layout that works has resume_at = {}", steps - 1)};
   }
   obstacle = find_obstacle(one.resume->layout, workload);
   if (!obstacle) return std::nullopt;

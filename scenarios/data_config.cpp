@@ -12,7 +12,10 @@ class DataReader {
  public:
   DataReader(Settings table, const DataConfig& usual, const ModelConfig& model,
              const std::optional<StoredBatchCounts>& stored)
-      : table_(std::move(table)), model_(model), stored_(stored), data_(stored ? stored->data : usual) {}
+      : table_(std::move(table)),
+        model_(model),
+        stored_(stored),
+        data_(stored ? stored->data : usual) {}
 
   DataConfig read() {
     read_size("global_batch", 1, data_.global_batch);
@@ -55,9 +58,11 @@ class DataReader {
     }
     if (eos) data_.eos_token_id = eos->integer(0, model_.vocab_size - 1);
     if (tokens && data_.packed && !eos) {
-      tokens->reject("is packed, but nothing says where its documents end", "add data.eos_token_id");
+      tokens->reject("is packed, but nothing says where its documents end",
+                     "add data.eos_token_id");
     }
-    if (eos && !tokens) eos->reject("ends the documents of a token file", "add data.tokens, or remove the key");
+    if (eos && !tokens)
+      eos->reject("ends the documents of a token file", "add data.tokens, or remove the key");
   }
 
   void read_unlabelled_rows() {
@@ -65,7 +70,8 @@ class DataReader {
     if (!rows || rows->list().empty()) return;
     require_agreement(*rows, false, "which has its own labels");
     if (model_.family == Family::eagle) {
-      rows->reject("would change nothing: eagle learns from its base model, not from labels", "remove the key");
+      rows->reject("would change nothing: eagle learns from its base model, not from labels",
+                   "remove the key");
     }
     for (const Setting& row : rows->list()) {
       data_.unlabelled_rows.insert(row.integer(0, data_.global_batch - 1));
@@ -83,7 +89,8 @@ class DataReader {
     const auto length = table_.take("decoder_seq_len");
     if (model_.family != Family::llava) {
       if (const auto& setting = images ? images : length) {
-        setting->reject("is for a model with images", "set model.family = \"llava\", or remove the key");
+        setting->reject("is for a model with images",
+                        "set model.family = \"llava\", or remove the key");
       }
       return;
     }
@@ -93,11 +100,13 @@ class DataReader {
 
     const Index patches = model_.vision.patches();
     const Index longest = data_.seq_len + data_.images_per_row * (patches - 1);
-    data_.decoder_seq_len = length ? length->integer(2, kMaxRowsOrPositions) : longest + data_.images_per_row;
+    data_.decoder_seq_len =
+        length ? length->integer(2, kMaxRowsOrPositions) : longest + data_.images_per_row;
     if (length && data_.positions() < longest) {
-      length->reject(fmt::format("is less than seq_len {} + images_per_row {} × ({} patches − 1) = {}",
-                                 data_.seq_len, data_.images_per_row, patches, longest),
-                     "each placeholder becomes its image's patches; raise it");
+      length->reject(
+          fmt::format("is less than seq_len {} + images_per_row {} × ({} patches − 1) = {}",
+                      data_.seq_len, data_.images_per_row, patches, longest),
+          "each placeholder becomes its image's patches; raise it");
     }
   }
 

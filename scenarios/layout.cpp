@@ -14,7 +14,8 @@ namespace {
 std::string name_part(const Layout& layout) {
   if (!layout.schedule_file) return layout.schedule_name();
   std::string name = layout.schedule_file->path.stem().string().substr(0, 60);
-  std::ranges::replace_if(name, [](unsigned char c) { return c > 127 || std::isalnum(c) == 0; }, '_');
+  std::ranges::replace_if(
+      name, [](unsigned char c) { return c > 127 || std::isalnum(c) == 0; }, '_');
   return name + "_csv";
 }
 

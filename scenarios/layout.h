@@ -23,8 +23,8 @@ enum class ScheduleKind : std::uint8_t {
   from_file,  // has no name of its own
 };
 inline constexpr std::array<std::string_view, 7> kScheduleNames{
-    "GPipe", "1F1B", "Interleaved1F1B", "LoopedBFS", "InterleavedZeroBubble", "ZBVZeroBubble",
-    "DualPipeV"};
+    "GPipe",         "1F1B",     "Interleaved1F1B", "LoopedBFS", "InterleavedZeroBubble",
+    "ZBVZeroBubble", "DualPipeV"};
 
 enum class CpMethod : std::uint8_t { ring, all_gather };
 inline constexpr std::array<std::string_view, 2> kCpMethodNames{"ring", "all_gather"};

@@ -144,7 +144,8 @@ void read_vision(Settings& keys, ModelConfig& model) {
     if (const auto setting = take(name)) vision.*field = setting->integer(1, most);
   }
   if (model.family == Family::llava) vision.image_token_id = model.vocab_size - 1;
-  if (const auto id = take("image_token_id")) vision.image_token_id = id->integer(0, model.vocab_size - 1);
+  if (const auto id = take("image_token_id"))
+    vision.image_token_id = id->integer(0, model.vocab_size - 1);
 
   const auto place_of = [&](const char* name, const char* other) {
     return places.contains(name) ? places.at(name) : places.at(other);
@@ -249,7 +250,8 @@ std::string to_config_json(const ModelConfig& model, Index seq_len) {
       {"tie_word_embeddings", model.tie_word_embeddings},
       {"pad_token_id", model.pad_token_id ? Json(*model.pad_token_id) : Json()},
   };
-  if (model.family != Family::llama) json["family"] = kFamilyNames.at(static_cast<int>(model.family));
+  if (model.family != Family::llama)
+    json["family"] = kFamilyNames.at(static_cast<int>(model.family));
   if (model.family == Family::llava) {
     for (const VisionKey& key : kVisionKeys) json[key.name] = model.vision.*key.field;
     json["image_token_id"] = model.vision.image_token_id;

@@ -77,7 +77,8 @@ class Search {
       for (const int value : values) {
         layout.*field = value;
         const double ratio = (value + 0.1) / (before + 0.1);
-        if (value != before) add(from, layout, key, fmt::format("{} = {}", key, value), std::abs(std::log2(ratio)));
+        if (value != before)
+          add(from, layout, key, fmt::format("{} = {}", key, value), std::abs(std::log2(ratio)));
       }
     } else if (key == "schedule") {
       layout.schedule = ScheduleKind::one_f_one_b;
@@ -87,7 +88,8 @@ class Search {
     } else if (key == "sp") {
       const bool overlapped = layout.tp_overlap;
       layout.sp = layout.tp_overlap = false;
-      add(from, layout, key, overlapped ? "sp = false, tp_overlap = false" : "sp = false", kCostOfDropping);
+      add(from, layout, key, overlapped ? "sp = false, tp_overlap = false" : "sp = false",
+          kCostOfDropping);
     } else if (key == "layers_per_stage") {
       layout.layers_per_stage.clear();
       add(from, layout, key, "no layers_per_stage", kCostOfDropping);

@@ -33,8 +33,9 @@ struct Product {
       terms.push_back(fmt::format("{} {}", key, factor));
       value *= factor;
     }
-    text = fmt::format("{} = {:.0f}",
-                       keys.size() == 1 ? keys[0] : fmt::format("{}", fmt::join(terms, " × ")), value);
+    text =
+        fmt::format("{} = {:.0f}",
+                    keys.size() == 1 ? keys[0] : fmt::format("{}", fmt::join(terms, " × ")), value);
   }
 
   std::vector<std::string> keys;
@@ -50,8 +51,11 @@ Found backend_obstacle(const Layout& layout, const Workload& /*workload*/) {
 }
 
 Found size_obstacle(const Layout& layout, const Workload& /*workload*/) {
-  const Product ranks{{"pp", layout.pp}, {"dp", layout.dp}, {"fsdp", layout.fsdp},
-                      {"cp", layout.cp}, {"tp", layout.tp}};
+  const Product ranks{{"pp", layout.pp},
+                      {"dp", layout.dp},
+                      {"fsdp", layout.fsdp},
+                      {"cp", layout.cp},
+                      {"tp", layout.tp}};
   if (ranks.value <= kMaxRanks) return {};
   return Obstacle{ranks.keys, fmt::format("{} ranks, over the limit of {}", ranks.text, kMaxRanks),
                   "use a smaller mesh"};
@@ -98,25 +102,27 @@ Found positions_obstacle(const Layout& layout, const Workload& workload) {
                     fmt::format("2 × cp {} = {} does not divide {} = {}", layout.cp, 2 * layout.cp,
                                 key, positions),
                     fmt::format("each rank takes an early and a late chunk of one size; make {} a "
-                                "multiple of {}", key, 2 * layout.cp)};
+                                "multiple of {}",
+                                key, 2 * layout.cp)};
   }
   const int parts = layout.cp * layout.tp;
   if (!layout.sp || positions % parts == 0) return {};
   Product product{{"cp", layout.cp}, {"tp", layout.tp}};
   product.keys.insert(product.keys.begin(), "sp");
-  return Obstacle{product.keys,
-                  fmt::format("with sp, {} does not divide {} = {}", product.text, key, positions),
-                  fmt::format("each rank holds equally many positions; make {} a multiple of {}",
-                              key, parts)};
+  return Obstacle{
+      product.keys,
+      fmt::format("with sp, {} does not divide {} = {}", product.text, key, positions),
+      fmt::format("each rank holds equally many positions; make {} a multiple of {}", key, parts)};
 }
 
 Found family_obstacle(const Layout& layout, const Workload& workload) {
   const Family family = workload.model.family;
   if (family == Family::eagle && layout.pp > 1) {
-    return Obstacle{{"pp"},
-                    fmt::format("pp = {}, but eagle trains 1 layer, so {} would only run the frozen base model",
-                                layout.pp, counted(layout.pp - 1, "pipeline rank")),
-                    "divide the work with dp, fsdp, tp or cp"};
+    return Obstacle{
+        {"pp"},
+        fmt::format("pp = {}, but eagle trains 1 layer, so {} would only run the frozen base model",
+                    layout.pp, counted(layout.pp - 1, "pipeline rank")),
+        "divide the work with dp, fsdp, tp or cp"};
   }
   if (layout.encoder_stages > 0 && family != Family::llava) {
     return Obstacle{{"encoder_stages"},
@@ -161,7 +167,8 @@ Found schedule_obstacle(const Layout& layout, const Workload& /*workload*/) {
   using enum ScheduleKind;
   if (layout.schedule == from_file) return file_obstacle(layout);
   const std::string name = layout.schedule_name();
-  const bool interleaves = layout.schedule == interleaved || layout.schedule == interleaved_zero_bubble;
+  const bool interleaves =
+      layout.schedule == interleaved || layout.schedule == interleaved_zero_bubble;
   const int fixed = default_stages_per_rank(layout.schedule);
   if (!interleaves && layout.schedule != looped_bfs && layout.stages_per_rank != fixed) {
     return Obstacle{{"stages_per_rank"},
@@ -179,8 +186,8 @@ Found schedule_obstacle(const Layout& layout, const Workload& /*workload*/) {
   if (!interleaves || layout.microbatches % rounds == 0) return {};
   return Obstacle{
       {"microbatches", "pp"},
-      fmt::format("{} runs ⌊{} / {}⌋ = {} equal rounds, which do not divide microbatches = {}", name,
-                  layout.microbatches, layout.pp, rounds, layout.microbatches),
+      fmt::format("{} runs ⌊{} / {}⌋ = {} equal rounds, which do not divide microbatches = {}",
+                  name, layout.microbatches, layout.pp, rounds, layout.microbatches),
       fmt::format("set microbatches to a multiple of pp = {}", layout.pp)};
 }
 
@@ -192,13 +199,15 @@ Found depths_obstacle(const Layout& layout, Index layers) {
                     remedy};
   };
   if (std::ssize(depths) != layout.stages()) {
-    return refusal(fmt::format("has {}, but the layout has {}", counted(std::ssize(depths), "number"),
-                               counted(layout.stages(), "stage")),
-                   "give one number for each stage");
+    return refusal(
+        fmt::format("has {}, but the layout has {}", counted(std::ssize(depths), "number"),
+                    counted(layout.stages(), "stage")),
+        "give one number for each stage");
   }
   if (const Index sum = std::accumulate(depths.begin(), depths.end(), Index{0}); sum != layers) {
-    return refusal(fmt::format("adds up to {}, but the model has {}", sum, counted(layers, "layer")),
-                   "deal out each layer once");
+    return refusal(
+        fmt::format("adds up to {}, but the model has {}", sum, counted(layers, "layer")),
+        "deal out each layer once");
   }
   if (depths.size() > 2 && std::count(depths.begin() + 1, depths.end() - 1, 0) > 0) {
     return refusal("leaves a middle stage with nothing to compute",

@@ -64,7 +64,8 @@ void read_frozen(const Setting& modules, ModelConfig& model) {
   const std::vector<WeightSpec> weights = weights_of(model);
   for (const Setting& module : modules.list()) {
     const std::string& name = model.frozen.emplace_back(module.text());
-    if (std::ranges::any_of(weights, [&](const auto& w) { return lies_in(w.name, name); })) continue;
+    if (std::ranges::any_of(weights, [&](const auto& w) { return lies_in(w.name, name); }))
+      continue;
     module.reject("matches no weight",
                   fmt::format("name a weight or a module, as in \"model.layers.0\" or \"{}\"",
                               model.head_weight()));
@@ -144,7 +145,8 @@ std::optional<std::set<int>> read_checked_steps(Settings table, const TrainingCo
 
   std::set<int> steps;
   if (const auto* listed = std::get_if<Setting::List>(&setting->value)) {
-    for (const Setting& step : *listed) steps.insert(static_cast<int>(step.integer(training.first_step(), training.steps)));
+    for (const Setting& step : *listed)
+      steps.insert(static_cast<int>(step.integer(training.first_step(), training.steps)));
   } else if (setting->written() == "\"all\"") {
     for (int step = training.first_step(); step <= training.steps; ++step) steps.insert(step);
   }

@@ -1,5 +1,7 @@
 #include "scenarios/scenario_file.h"
 
+#include <algorithm>
+
 #include <fmt/format.h>
 #include <toml++/toml.h>
 

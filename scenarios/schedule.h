@@ -24,7 +24,8 @@ enum class Verb : std::uint8_t {
   reduce_gradients,
 };
 inline constexpr std::array<std::string_view, 11> kVerbNames{
-    "F", "B", "I", "W", "SEND_F", "RECV_F", "SEND_B", "RECV_B", "UNSHARD", "RESHARD", "REDUCE_GRAD"};
+    "F",      "B",      "I",       "W",       "SEND_F",     "RECV_F",
+    "SEND_B", "RECV_B", "UNSHARD", "RESHARD", "REDUCE_GRAD"};
 
 constexpr bool computes(Verb verb) { return verb <= Verb::weight_gradient; }
 constexpr bool transfers(Verb verb) { return !computes(verb) && verb <= Verb::receive_backward; }

@@ -98,10 +98,10 @@ void place_stages(ScheduleFile& file) {
         *std::ranges::max_element(by_rank, {}, [](const auto& entry) { return entry.second; });
     if (stage != file.schedule.stages()) {
       const std::vector<Action>& row = file.schedule.actions[rank];
-      file.reject(file.cells[rank][std::ranges::find(row, stage, &Action::stage) - row.begin()],
-                  fmt::format("this is stage {}, but no row has stage {}", stage,
-                              file.schedule.stages()),
-                  "number the stages from 0, without gaps");
+      file.reject(
+          file.cells[rank][std::ranges::find(row, stage, &Action::stage) - row.begin()],
+          fmt::format("this is stage {}, but no row has stage {}", stage, file.schedule.stages()),
+          "number the stages from 0, without gaps");
     }
     file.schedule.rank_of_stage.push_back(rank);
   }

@@ -82,7 +82,8 @@ class Rules {
   // Of an action in the same row.
   void require_before(const Action& needed, Place place) const {
     const auto found = find(needed);
-    if (!found) reject(place, fmt::format("needs {}, which is missing", to_string(needed)), "add it");
+    if (!found)
+      reject(place, fmt::format("needs {}, which is missing", to_string(needed)), "add it");
     if (found->index > place.index) {
       reject(place, fmt::format("comes before {}, which it needs", describe(*found)),
              "put them in the other order");
@@ -191,9 +192,9 @@ class Rules {
       rank = awaited({rank, next[rank]}).value().rank;
     }
     const Place other = awaited({rank, next[rank]}).value();
-    const std::string there = other.rank == rank
-                                  ? "which comes later"
-                                  : "but that row is stuck at " + describe({other.rank, next[other.rank]});
+    const std::string there =
+        other.rank == rank ? "which comes later"
+                           : "but that row is stuck at " + describe({other.rank, next[other.rank]});
     reject({rank, next[rank]}, fmt::format("waits for {}, {}", describe(other), there),
            "reorder them: a row runs from left to right, and a send waits for its receive");
   }

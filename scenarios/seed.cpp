@@ -27,7 +27,8 @@ Weights draw_weights(const Workload& workload, Weights given) {
     Index element = 0;
     for (float& value : weight.as<float>()) {
       const bool is_norm = spec.shape.dimensions() == 1;
-      value = static_cast<float>(size * (is_norm ? 0.5 + random.uniform(element) : random.normal(element)));
+      value = static_cast<float>(
+          size * (is_norm ? 0.5 + random.uniform(element) : random.normal(element)));
       ++element;
     }
   }

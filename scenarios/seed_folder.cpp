@@ -150,7 +150,8 @@ std::optional<StoredBatchCounts> inspect_seed_folder(const Path& folder, const M
 Seed make_seed(const Workload& workload, const std::optional<Path>& folder) {
   Seed seed;
   if (folder && is_there(*folder / kBatchesFile)) {
-    auto stored = std::make_unique<StoredBatches>(open_seed_file(*folder / kBatchesFile), workload.model);
+    auto stored =
+        std::make_unique<StoredBatches>(open_seed_file(*folder / kBatchesFile), workload.model);
     stored->check_values(workload.training.steps);
     seed.batches = std::move(stored);
   } else {

@@ -101,13 +101,15 @@ Path Setting::path() const {
   return (where.line > 0 ? Path(where.source).parent_path() : Path()) / text();
 }
 
-std::size_t Setting::choice(std::span<const std::string_view> choices, std::string_view or_else) const {
+std::size_t Setting::choice(std::span<const std::string_view> choices,
+                            std::string_view or_else) const {
   if (const auto* string = std::get_if<std::string>(&value)) {
     for (std::size_t i = 0; i < choices.size(); ++i) {
       if (lowercase(choices[i]) == lowercase(trimmed(*string))) return i;
     }
   }
-  reject("is not supported", fmt::format("choose from \"{}\"{}{}", fmt::join(choices, "\", \""), or_else.empty() ? "" : ", or name ", or_else));
+  reject("is not supported", fmt::format("choose from \"{}\"{}{}", fmt::join(choices, "\", \""),
+                                         or_else.empty() ? "" : ", or name ", or_else));
 }
 
 void Settings::set(const std::string& name, Setting setting) {

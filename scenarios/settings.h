@@ -38,7 +38,8 @@ struct Setting {
   Path path() const;
 
   // The index of the value among `choices`, in any letter case.
-  std::size_t choice(std::span<const std::string_view> choices, std::string_view or_else = {}) const;
+  std::size_t choice(std::span<const std::string_view> choices,
+                     std::string_view or_else = {}) const;
 
   // As it would be written in TOML.
   std::string written() const;

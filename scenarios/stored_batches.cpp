@@ -48,7 +48,8 @@ StoredBatches::StoredBatches(SafetensorsFile file, ModelConfig model)
   if (tokens.dimensions() != 3 || tokens.elements() == 0 || tokens[2] < 2) {
     reject(fmt::format("train.input_ids is {}", to_string(tokens)));
   }
-  counts_ = {file_.path(), {tokens[1], tokens[2], entries.contains("train.position_ids")}, tokens[0]};
+  counts_ = {
+      file_.path(), {tokens[1], tokens[2], entries.contains("train.position_ids")}, tokens[0]};
   if (model_.family == Family::llava) {
     counts_.data.images_per_row = std::max<Index>(1, entry("train.pixel_values").shape[2]);
   }
@@ -114,8 +115,8 @@ void StoredBatches::check_batch(const std::string& split, Index index) const {
     const Index position = i % data.seq_len;
     const auto require = [&](bool holds, const char* name, Index value, std::string_view fault) {
       if (holds) return;
-      reject(fmt::format("{}.{}[{}, {}, {}] = {} {}", split, name, index, i / data.seq_len, position,
-                         value, fault));
+      reject(fmt::format("{}.{}[{}, {}, {}] = {} {}", split, name, index, i / data.seq_len,
+                         position, value, fault));
     };
     const Index token = batch.input_ids[i];
     const Index label = batch.labels[i];
@@ -141,7 +142,8 @@ std::map<std::string, HostTensor> to_tensors(const BatchSource& source, const Wo
   std::map<std::string, HostTensor> tensors;
   const Range rows{0, workload.data.global_batch};
   const auto add = [&](const std::string& split, int count, auto batch_at) {
-    for (const auto& [name, dtype, shape] : fields_of(split, count, workload.data, workload.model)) {
+    for (const auto& [name, dtype, shape] :
+         fields_of(split, count, workload.data, workload.model)) {
       tensors[name] = HostTensor::zeros(dtype, shape);
     }
     for (int i = 0; i < count; ++i) {

@@ -51,7 +51,8 @@ class TokenFile {
 
  private:
   [[noreturn]] void reject(const std::string& cause, int line = 0) const {
-    throw InputError({{path_.string(), line}, cause,
+    throw InputError({{path_.string(), line},
+                      cause,
                       "give token ids below vocab_size: as a .npy file, as bare uint16, uint32 or "
                       "int64 values, or as text parted by spaces or commas"});
   }
@@ -65,7 +66,8 @@ class TokenFile {
   void add(Index token, Tokens& tokens, int line = 0) const {
     if (!vocabulary_.contains(token)) {
       reject(fmt::format("token number {} is {}, outside the vocabulary of {}", tokens.size() + 1,
-                         token, vocabulary_.size), line);
+                         token, vocabulary_.size),
+             line);
     }
     tokens.push_back(static_cast<std::int32_t>(token));
   }
@@ -112,7 +114,8 @@ class TokenFile {
   }
 
   bool is_text() const {
-    return std::ranges::none_of(sample_, [](unsigned char c) { return c < '\t' || (c > '\r' && c < 26); });
+    return std::ranges::none_of(sample_,
+                                [](unsigned char c) { return c < '\t' || (c > '\r' && c < 26); });
   }
 
   bool is_utf16_digits() const {
@@ -137,7 +140,8 @@ class TokenFile {
       const std::size_t start = text.find_first_not_of(kSeparators);
       if (start == std::string_view::npos) break;
       line += static_cast<int>(std::ranges::count(text.substr(0, start), '\n'));
-      const std::string_view word = text.substr(start, text.find_first_of(kSeparators, start) - start);
+      const std::string_view word =
+          text.substr(start, text.find_first_of(kSeparators, start) - start);
       Index token = 0;
       const auto [end, error] = std::from_chars(word.begin(), word.end(), token);
       if (error != std::errc() || end != word.end()) {

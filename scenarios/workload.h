@@ -18,7 +18,8 @@ inline constexpr Index kMaxSteps = 1'000'000;
 enum class Family : std::uint8_t { llama, llava, eagle };
 inline constexpr std::array<std::string_view, 3> kFamilyNames{"llama", "llava", "eagle"};
 
-// EAGLE unrolls its draft layer this many times, and weighs the loss of step t by the decay to the t.
+// EAGLE unrolls its draft layer this many times, and weighs the loss of step t by the decay to the
+// t.
 inline constexpr int kDraftSteps = 4;
 inline constexpr double kDraftDecay = 0.9;
 

@@ -63,6 +63,14 @@ struct Call {
   Shape shape;  // of what this rank puts in, or for a receive expects
 };
 
+// Products that a rank launched between starting some calls and waiting for them.
+struct Overlap {
+  int step = 0;
+  int rank = 0;
+  std::string site;
+  int products = 0;
+};
+
 inline int party_count(const Call& call) { return is_transfer(call.kind) ? 2 : call.group->size(); }
 
 // "rank 0 sends fp32 [2, 64, 64] to rank 2 at pipeline/send_forward (...)".

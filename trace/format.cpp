@@ -80,6 +80,15 @@ Handle CallRow::type() {
       .done();
 }
 
+Handle OverlapRow::type() {
+  return Compound<OverlapRow>()
+      .with("step", &OverlapRow::step)
+      .with("rank", &OverlapRow::rank)
+      .with("site", &OverlapRow::site)
+      .with("products", &OverlapRow::products)
+      .done();
+}
+
 Handle CurveRow::type() {
   return Compound<CurveRow>()
       .with("step", &CurveRow::step)

@@ -55,6 +55,15 @@ struct CallRow {
   static hdf5::Handle type();
 };
 
+struct OverlapRow {
+  std::int32_t step;
+  std::int32_t rank;
+  Text site;
+  std::int32_t products;
+
+  static hdf5::Handle type();
+};
+
 struct CurveRow {
   std::int64_t step;
   std::int32_t rank;

@@ -33,6 +33,11 @@ inline constexpr std::array kStartState{Kind::start_weight, Kind::start_exp_avg,
                                         Kind::start_exp_avg_sq};
 inline constexpr std::array kEndState{Kind::weight, Kind::exp_avg, Kind::exp_avg_sq};
 
+// A frozen weight has no optimizer state.
+inline std::span<const Kind> state_of(const std::array<Kind, 3>& kinds, bool frozen) {
+  return std::span(kinds).first(frozen ? 1 : kinds.size());
+}
+
 constexpr bool is_state(Kind kind) {
   return kind <= Kind::start_exp_avg_sq || (kind >= Kind::weight && kind <= Kind::exp_avg_sq);
 }
@@ -42,7 +47,7 @@ struct TensorKey {
   int step = 0;
   Kind kind = Kind::weight;
   std::string name;
-  int occurrence = 0;  // which validation batch
+  int occurrence = 0;  // which validation batch; or 1 for an activation that was recomputed
 
   friend auto operator<=>(const TensorKey&, const TensorKey&) = default;
 };

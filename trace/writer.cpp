@@ -79,6 +79,7 @@ struct TraceWriter::Output {
     pending_strings.clear();
     pieces.write_pending();
     calls.write_pending();
+    overlaps.write_pending();
     curves.write_pending();
   }
 
@@ -86,6 +87,7 @@ struct TraceWriter::Output {
   hdf5::Column strings = hdf5::Column::create(file, "strings", hdf5::text_type(), kRowsPerChunk);
   Table<PieceRow> pieces{file, "pieces"};
   Table<CallRow> calls{file, "calls"};
+  Table<OverlapRow> overlaps{file, "overlaps"};
   Table<CurveRow> curves{file, "curves"};
   std::map<Dtype, hdf5::Column> values;
   std::unordered_map<std::string, Text> interned;
@@ -117,6 +119,11 @@ void TraceWriter::add_call(const Call& call) {
            out.intern(fmt::format("{}", fmt::join(call.group->ranks, ","))), call.peer,
            out.intern(name_of(call.cargo.direction)), call.cargo.stage, call.cargo.microbatch,
            out.intern(name_of(call.dtype)), call.shape.dimensions(), padded(call.shape)});
+}
+
+void TraceWriter::add_overlap(const Overlap& overlap) {
+  output_->add(output_->overlaps,
+               {overlap.step, overlap.rank, output_->intern(overlap.site), overlap.products});
 }
 
 void TraceWriter::add_metric(int step, int rank, Metric metric, double value) {

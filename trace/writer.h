@@ -22,6 +22,7 @@ class TraceWriter {
   void add_values(const Piece& piece, const HostTensor& values);
   void add_hash(const Piece& piece, const HostTensor& values);
   void add_call(const Call& call);
+  void add_overlap(const Overlap& overlap);
   void add_metric(int step, int rank, Metric metric, double value);
 
   // What has been added so far survives a kill.

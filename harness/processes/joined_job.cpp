@@ -23,14 +23,15 @@ class JoinedJob final : public Workforce {
 
   std::optional<Obstacle> find_obstacle(const Layout& layout) const override {
     if (layout.world() > launcher_.processes) {
-      return Obstacle{"transport",
+      return Obstacle{{"transport"},
                       fmt::format("the layout has {} ranks, and {} started {}", layout.world(),
                                   launcher_.name, launcher_.processes),
                       fmt::format("start {} processes or more, or run parity without {}",
                                   layout.world(), launcher_.name)};
     }
     if (layout.transport == TransportKind::mpi && launcher_.mpi == Launcher::Mpi::absent) {
-      return Obstacle{"transport", fmt::format("{} does not start an MPI job", launcher_.name),
+      return Obstacle{{"transport"},
+                      fmt::format("{} does not start an MPI job", launcher_.name),
                       "use mpirun, or set transport = \"gloo\""};
     }
     return std::nullopt;

@@ -39,6 +39,7 @@ static void from_json(const Json& json, Call& call) {
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Race, step, rank, site, message)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Leg, first_step, last_step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Overrides, sets, layouts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScenarioSource, path, text, overrides)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Place, rank, processes, local_rank, local_processes, under_mpi,
@@ -51,7 +52,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Announcement, calls)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Status, progress, waiting, starved_after)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, error, struck, races, notes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Welcome, place, timeout)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, scenario, case_name, checked_steps, faults,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, scenario, case_name, leg, checked_steps, faults,
                                    trace_folder, meeting_folder)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Clearance, places)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Dismissal, exit_status)

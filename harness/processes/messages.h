@@ -50,6 +50,7 @@ struct Welcome {
 struct Assignment {
   ScenarioSource scenario;
   std::string case_name;
+  Leg leg;
   std::set<int> checked_steps;
   std::vector<std::string> faults;
   std::string trace_folder;

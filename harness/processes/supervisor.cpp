@@ -77,9 +77,7 @@ class Supervisor {
   void hear(int rank, const Report& report) {
     ranks_[rank].reported = true;
     last_progress_ = now_;
-    for (std::size_t i = 0; i < report.struck.size(); ++i) {
-      if (report.struck[i]) seen_.struck.at(i) = true;
-    }
+    seen_.add_struck(report.struck);
     for (const Race& race : report.races) note_race(seen_.first_race, race);
     seen_.notes.insert(report.notes.begin(), report.notes.end());
     if (report.error.empty() || error_) return;

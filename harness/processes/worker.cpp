@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
+#include "harness/case_folder.h"
 #include "harness/processes/lifeline.h"
 #include "harness/processes/stopwatch.h"
 #include "harness/recorded_rank.h"
@@ -27,16 +28,18 @@ void run_rank(const Assignment& assignment, int rank, Backends& backends, Lifeli
                       "this process does not see the folder that rank 0 made",
                       "put --out on a file system that all the machines share"});
   }
+  const Layout& layout = one->layout_at(assignment.leg.first_step);
   backends.move_to(assignment.meeting_folder);
-  backends.prepare(one->layout, lifeline);
-  if (one->layout.transport == TransportKind::nccl && backends.shares_cards()) {
+  backends.prepare(layout, lifeline);
+  if (layout.transport == TransportKind::nccl && backends.shares_cards()) {
     report.notes = {"processes shared a card, so NCCL used sockets, not NVLink or InfiniBand"};
   }
-  if (rank >= one->layout.world()) return;
+  if (rank >= layout.world()) return;
 
   const Seed seed = make_seed(scenario.workload, scenario.seed_dir);
-  const Job job(scenario.workload, seed, one->layout);
-  TraceWriter trace(trace_of_rank(assignment.trace_folder, rank), to_json(job.layout));
+  const Job job(scenario.workload, seed, layout, assignment.leg,
+                checkpoint_in(assignment.trace_folder));
+  TraceWriter trace(trace_in(assignment.trace_folder, job.leg, rank), to_json(job.layout));
   const RecordedRank body{
       job, trace, faults, assignment.checked_steps, race, [&] { lifeline.note_progress(); }};
   try {
@@ -113,7 +116,5 @@ int serve_as_rank(int rank, const std::function<std::optional<Invitation>()>& fi
       {where, fmt::format("rank 0 does not answer at {}:{}", invitation->host, invitation->port),
        "on rank 0, set PARITY_HOST to a name or address that the others can reach"});
 }
-
-Path trace_of_rank(const Path& folder, int rank) { return folder / fmt::format("rank{}.h5", rank); }
 
 }  // namespace parity

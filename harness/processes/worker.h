@@ -9,7 +9,4 @@ namespace parity {
 int serve_as_rank(int rank, const std::function<std::optional<message::Invitation>()>& find,
                   double timeout);
 
-// The trace that `rank` writes.
-Path trace_of_rank(const Path& folder, int rank);
-
 }  // namespace parity

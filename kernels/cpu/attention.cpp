@@ -134,7 +134,8 @@ struct Panel {
 
   // scores = k · q + bias / scale, and −∞ where the query does not see the key.
   void score(Strided<const R> all_keys, Strided<const R> query_panel, Strided<R> scores) const {
-    multiply(all_keys.from(keys.begin, 0), query_panel, scores, keys.size, kPanel<R>, p.d, Write::replace);
+    multiply(all_keys.from(keys.begin, 0), query_panel, scores, keys.size, kPanel<R>, p.d,
+             Write::replace);
     for (Index lane = 0; lane < queries.size; ++lane) {
       const Range seen = p.seen_by(sequence, queries.begin + lane);
       const Index begin = std::clamp<Index>(seen.begin - keys.begin, 0, keys.size);
@@ -143,7 +144,8 @@ struct Panel {
       for (Index key = end; key < keys.size; ++key) scores(key, lane) = kMasked<R>;
       if (p.bias == nullptr) continue;
       const T* bias = p.bias + (queries.begin + lane) * p.keys + keys.begin;
-      for (Index key = begin; key < end; ++key) scores(key, lane) += static_cast<R>(bias[key]) / p.scale;
+      for (Index key = begin; key < end; ++key)
+        scores(key, lane) += static_cast<R>(bias[key]) / p.scale;
     }
   }
 
@@ -202,7 +204,8 @@ void forward(const Problem<T>& p, Index sequence, Index kv_head) {
     }
 
     own.drop(scores);
-    multiply(values.from(own.keys.begin, 0).transposed(), scores, panel, p.d, kPanel<R>, seen, Write::replace);
+    multiply(values.from(own.keys.begin, 0).transposed(), scores, panel, p.d, kPanel<R>, seen,
+             Write::replace);
     for (Index i = 0; i < 2 * p.d; ++i) {
       store(panel.data + i * kLanes<R>, load(panel.data + i * kLanes<R>) / sums[i % 2]);
     }
@@ -248,7 +251,8 @@ void backward(const Problem<T>& p, const Gradients<T>& g, Index sequence, Index 
     own.drop(dscores);
 
     for_vectors<R>(0, queries.size, [&](Index lane, Index n) {
-      const Vec<R> log_sum_exp = zero_if_masked(load(p.statistics(sequence, head, queries) + lane, n));
+      const Vec<R> log_sum_exp =
+          zero_if_masked(load(p.statistics(sequence, head, queries) + lane, n));
       Vec<R> mean_dp{};
       for (Index i = 0; i < p.d; ++i) {
         mean_dp = fma(load(&panel(i, lane)), load(&out_panel(i, lane)), mean_dp);
@@ -261,7 +265,8 @@ void backward(const Problem<T>& p, const Gradients<T>& g, Index sequence, Index 
       }
     });
 
-    multiply(keys.from(first, 0).transposed(), dscores, panel, p.d, kPanel<R>, visible, Write::replace);
+    multiply(keys.from(first, 0).transposed(), dscores, panel, p.d, kPanel<R>, visible,
+             Write::replace);
     copy_matrix<R, T>(panel.transposed(), g.dq.of(sequence, head).from(queries.begin, 0),
                       queries.size, p.d);
     pack(q.from(queries.begin, 0), rows, queries.size, p.d, wide);

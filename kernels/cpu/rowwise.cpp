@@ -165,7 +165,8 @@ void run(const kernel::MergeAttention& k, ThreadPool& pool) {
     R* out = data<R>(k.out);
     R* log_sum_exp = data<R>(k.log_sum_exp);
     for_rows(pool, k.out, [=](Index row) {
-      const Index at = (row / heads / positions * heads + row % heads) * positions + row / heads % positions;
+      const Index at =
+          (row / heads / positions * heads + row % heads) * positions + row / heads % positions;
       const R largest = max(a_log_sum_exp[at], b_log_sum_exp[at]);
       const R shift = std::isinf(largest) ? 0 : largest;
       const Vec<R> weights = exp(Vec<R>{a_log_sum_exp[at], b_log_sum_exp[at]} - shift);

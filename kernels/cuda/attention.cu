@@ -76,7 +76,8 @@ struct Problem {
     for (int i = 0; i < kTile; ++i) {
       const Keys seen = seen_by(sequence, first_query + i);
       if (seen.begin >= seen.end) continue;
-      all = {seen.begin < all.begin ? seen.begin : all.begin, seen.end > all.end ? seen.end : all.end};
+      all = {seen.begin < all.begin ? seen.begin : all.begin,
+             seen.end > all.end ? seen.end : all.end};
     }
     return all;
   }
@@ -201,7 +202,8 @@ __global__ void __launch_bounds__(kTileThreads) query_gradient(Problem<T> p, Gra
       if (score == -INFINITY) return;
       const R probability =
           std::exp(std::fma(score, p.scale, -p.log_sum_exp[statistics + own_row(i)]));
-      const R dropped_dp = p.dropped(dp.at[i][j], own.sequence, own.head, query, key + own_column(j));
+      const R dropped_dp =
+          p.dropped(dp.at[i][j], own.sequence, own.head, query, key + own_column(j));
       dscores.at[i][j] = p.scale * probability * (dropped_dp - mean_dp[i]);
     });
     add_weighted_rows(dscores, k.from(key, own.column), dq, shared);

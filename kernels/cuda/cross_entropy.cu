@@ -63,8 +63,12 @@ struct Slots {
         sum_exp(queue.data<R>(k.sum_exp)),
         weights(queue.data<R>(k.weights)) {}
 
-  __device__ R shifted(Index row, Index i) const { return real(logits[row * width + i]) - max[row]; }
-  __device__ R softmax(Index row, Index i) const { return std::exp(shifted(row, i)) / sum_exp[row]; }
+  __device__ R shifted(Index row, Index i) const {
+    return real(logits[row * width + i]) - max[row];
+  }
+  __device__ R softmax(Index row, Index i) const {
+    return std::exp(shifted(row, i)) / sum_exp[row];
+  }
 
   Index count, width;
   const T* logits;
@@ -93,7 +97,8 @@ __global__ void soft_cross_entropy_gradient(Slots<T> slots, const R* dlosses, T*
   const Index row = blockIdx.x;
   for (Index i = threadIdx.x; i < slots.width; i += blockDim.x) {
     const R excess = slots.softmax(row, i) - slots.softmax(row - row % slots.count, i);
-    dlogits[row * slots.width + i] = static_cast<T>(dlosses[row / slots.count] * slots.weights[row] * excess);
+    dlogits[row * slots.width + i] =
+        static_cast<T>(dlosses[row / slots.count] * slots.weights[row] * excess);
   }
 }
 

@@ -113,7 +113,8 @@ __global__ void rope(unsigned positions, int pairs, int half, R sign, const T* x
 }
 
 template <class T>
-__global__ void copy_runs(Index n, Index run, const T* x, Index x_stride, T* out, Index out_stride) {
+__global__ void copy_runs(Index n, Index run, const T* x, Index x_stride, T* out,
+                          Index out_stride) {
   for (Index i = first_item(); i < n; i += item_stride()) {
     out[i / run * out_stride + i % run] = x[i / run * x_stride + i % run];
   }

@@ -22,7 +22,7 @@ class MpiWire final : public Wire {
  public:
   MpiWire(int rank, int processes) {
     int provided = 0;
-    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided), "starting");
+    check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided), "starting");
     check(MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN), "starting");
     int mpi_rank = 0;
     int mpi_size = 0;

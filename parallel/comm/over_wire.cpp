@@ -1,6 +1,7 @@
 #include "parallel/comm/over_wire.h"
 
 #include <algorithm>
+#include <future>
 
 #include "kernels/queued_device.h"
 
@@ -30,7 +31,8 @@ class WireCommunicator final : public Communicator {
   int rank() const override { return rank_; }
   void join(const GroupPtr& group) override { joined_.emplace(*group, joins_++); }
 
-  // The process blocks for its peers only when its compute stream has nothing left to do.
+  // Bytes move on a thread of their own, and the process blocks for them only when its compute
+  // stream has nothing left to do.
   void issue(std::span<const Request> requests) override {
     if (requests.empty()) return;
     const auto staged = std::make_shared<std::vector<Staged>>();
@@ -42,8 +44,10 @@ class WireCommunicator final : public Communicator {
     const auto done = std::make_shared<Scheduler::Signal>();
     streams_.enqueue(kStream, [this, staged, done] {
       download(*staged);
+      exchanging_ = std::async(std::launch::async, [this, staged] { exchange(*staged); });
       scheduler_.when_idle([this, staged, done] {
-        exchange(*staged);
+        const WaitingForPeers waiting(channel_);
+        exchanging_.get();
         for (Staged& one : *staged) upload(one);
         scheduler_.fire(*done);
       });
@@ -66,7 +70,6 @@ class WireCommunicator final : public Communicator {
   }
 
   void exchange(std::vector<Staged>& staged) {
-    const WaitingForPeers waiting(channel_);
     for (std::size_t moved = 0; moved < staged.size();) {
       Messages sends;
       Messages receives;
@@ -132,6 +135,7 @@ class WireCommunicator final : public Communicator {
   SideChannel& channel_;
   std::map<Group, int> joined_;  // all ranks join in one order, which therefore numbers the groups
   int joins_ = 0;
+  std::future<void> exchanging_;
 };
 
 }  // namespace

@@ -10,6 +10,7 @@
 namespace parity {
 
 // Moves bytes between the host memories of processes. Throws std::exception for a lost peer.
+// Any thread may use it, one at a time.
 class Wire {
  public:
   // Between two ranks, messages of one channel meet in order, and must have one size.

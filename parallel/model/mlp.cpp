@@ -2,40 +2,35 @@
 
 namespace parity {
 
-Mlp::Mlp(Rank& rank, ParameterGroup& group, std::string name, const ModelConfig& model)
-    : rank_(rank),
-      name_(std::move(name)),
-      gate_proj_(rank, group, name_ + ".gate_proj", {model.intermediate_size, model.hidden_size},
-                 Split::rows),
-      up_proj_(rank, group, name_ + ".up_proj", {model.intermediate_size, model.hidden_size},
-               Split::rows),
-      down_proj_(rank, group, name_ + ".down_proj", {model.hidden_size, model.intermediate_size},
+Mlp::Mlp(const Scope& scope, const ModelConfig& sizes)
+    : rank_(scope.rank),
+      tp_(scope.sequence.tp()),
+      name_(scope.name),
+      gate_proj_(scope / "gate_proj", {sizes.intermediate_size, sizes.hidden_size}, Split::rows),
+      up_proj_(scope / "up_proj", {sizes.intermediate_size, sizes.hidden_size}, Split::rows),
+      down_proj_(scope / "down_proj", {sizes.hidden_size, sizes.intermediate_size},
                  Split::columns) {}
 
 Tensor Mlp::forward(const Tensor& x, Saved& saved) {
-  const Tensor gate = gate_proj_.forward(x);  // [T, F/n]
-  const Tensor up = up_proj_.forward(x);      // [T, F/n]
-  saved = {x, gate, up, rank_.empty_like(gate)};
-  rank_.launch({name_, "swiglu"}, kernel::SwiGlu{gate, up, saved.hidden});
-
-  Sum y(rank_, x.dtype(), x.shape());
-  down_proj_.add_forward(saved.hidden, y);                 // [T, D], this rank's term
-  return y.all_reduce({name_, "all_reduce"}, rank_.tp());  // [T, D], equal on every rank
+  const Crossing at{name_, Flow::forward};
+  const auto [all_x, y] =
+      tp_.gather_and_multiply(at, x, {gate_proj_.forward(), up_proj_.forward()});
+  saved = {.x = all_x, .gate = y[0], .up = y[1], .hidden = rank_.empty_like(y[0])};  // [T, F/n]
+  rank_.launch({name_, "swiglu"}, kernel::SwiGlu{saved.gate, saved.up, saved.hidden});
+  return tp_.multiply_and_reduce(at, {{saved.hidden, down_proj_.forward()}});
 }
 
 Tensor Mlp::input_gradient(const Tensor& dy, Saved& saved) {
-  const Tensor dhidden = down_proj_.input_gradient(dy);  // [T, F/n]
-  saved.dy = dy;
-  saved.dgate = rank_.empty_like(dhidden);
-  saved.dup = rank_.empty_like(dhidden);
+  const Crossing at{name_, Flow::backward};
+  const auto [all_dy, dhidden] = tp_.gather_and_multiply(at, dy, {down_proj_.backward()});
+  saved.dy = all_dy;
+  saved.dgate = rank_.empty_like(saved.gate);
+  saved.dup = rank_.empty_like(saved.up);
   rank_.launch({name_, "swiglu_gradient"},
-               kernel::SwiGluGradient{dhidden, saved.gate, saved.up, saved.dgate, saved.dup});
+               kernel::SwiGluGradient{dhidden[0], saved.gate, saved.up, saved.dgate, saved.dup});
   saved.gate = saved.up = {};
-
-  Sum dx(rank_, dy.dtype(), dy.shape());
-  gate_proj_.add_input_gradient(saved.dgate, dx);
-  up_proj_.add_input_gradient(saved.dup, dx);
-  return dx.all_reduce({name_, "all_reduce_gradient"}, rank_.tp());
+  return tp_.multiply_and_reduce(
+      at, {{saved.dgate, gate_proj_.backward()}, {saved.dup, up_proj_.backward()}});
 }
 
 void Mlp::weight_gradient(const Saved& saved) {

@@ -11,7 +11,7 @@ class Mlp {
     Tensor x, gate, up, hidden, dy, dgate, dup;
   };
 
-  Mlp(Rank& rank, ParameterGroup& group, std::string name, const ModelConfig& model);
+  Mlp(const Scope& scope, const ModelConfig& sizes);
 
   Tensor forward(const Tensor& x, Saved& saved);
   Tensor input_gradient(const Tensor& dy, Saved& saved);
@@ -19,6 +19,7 @@ class Mlp {
 
  private:
   Rank& rank_;
+  TensorParallel& tp_;
   std::string name_;
   Linear gate_proj_, up_proj_, down_proj_;
 };

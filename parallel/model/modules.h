@@ -1,20 +1,22 @@
 #pragma once
 
-#include "parallel/parameters.h"
+#include "parallel/model/block.h"
 
-// The two modules with weights that blocks are made of. Neither communicates: a product over a
-// split dimension is added to a Sum, which the block then reduces where it can be seen.
+// The two modules with weights that blocks are made of. Neither communicates.
 namespace parity {
 
 // y = x Wᵀ, with W [outputs, inputs].
 class Linear {
  public:
-  Linear(Rank& rank, ParameterGroup& group, std::string name, const Shape& shape, Split split);
+  Linear(const Scope& scope, const Shape& shape, Split split)
+      : Linear(scope, scope.declare_weight(shape, split)) {}
+  Linear(const Scope& scope, Parameter& weight)
+      : rank_(scope.rank), name_(scope.name), w_(weight) {}
 
-  Tensor forward(const Tensor& x);
-  void add_forward(const Tensor& x, Sum& y);
-  Tensor input_gradient(const Tensor& dy);
-  void add_input_gradient(const Tensor& dy, Sum& dx);
+  // The factors that turn x into y, and dy into dx.
+  Factor forward() const { return {{name_, "forward"}, w_.weight(), true}; }
+  Factor backward() const { return {{name_, "input_gradient"}, w_.weight(), false}; }
+
   void weight_gradient(const Tensor& dy, const Tensor& x);
 
  private:
@@ -29,7 +31,7 @@ class RmsNorm {
     Tensor x, inverse_rms, dy;
   };
 
-  RmsNorm(Rank& rank, ParameterGroup& group, std::string name, const ModelConfig& model);
+  RmsNorm(const Scope& scope, const ModelConfig& sizes);
 
   Tensor forward(const Tensor& x, Saved& saved);
   Tensor input_gradient(const Tensor& dy, Saved& saved);

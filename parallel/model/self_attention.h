@@ -1,37 +1,36 @@
 #pragma once
 
+#include "parallel/model/attention.h"
 #include "parallel/model/modules.h"
+#include "parallel/model/rope.h"
 
 namespace parity {
 
-// Causal grouped-query attention with RoPE. Each tensor-parallel rank holds whole heads.
+// Grouped-query attention with RoPE. Each tensor-parallel rank holds whole heads.
 class SelfAttention {
  public:
   struct Saved {
-    Tensor x;
-    kernel::Attention attention;
-    Tensor heads, dy, dq, dk, dv;
+    Attention::Saved attention;
+    Tensor x, heads, dy, dq, dk, dv;
   };
 
-  SelfAttention(Rank& rank, ParameterGroup& group, std::string name, const ModelConfig& model);
+  SelfAttention(const Scope& scope, const ModelConfig& sizes, std::uint64_t seed, MaskRule rule);
 
-  Tensor forward(const Tensor& x, Saved& saved);
-  Tensor input_gradient(const Tensor& dy, Saved& saved);
+  // `earlier` are the keys of an unrolled layer's earlier passes, whose backward passes come later.
+  Tensor forward(const Tensor& x, const Microbatch& microbatch, Attention::KeyBlocks earlier,
+                 Saved& saved);
+  Tensor input_gradient(const Tensor& dy, const Microbatch& microbatch, Saved& saved);
   void weight_gradient(const Saved& saved);
 
  private:
-  enum class Turn : std::uint8_t { forward, back };
-
-  Tensor rope(std::string_view operation, const Tensor& x, Turn turn);
-  void make_rope_tables(Index positions);
   Tensor by_head(const Tensor& x) const;
 
-  Rank& rank_;
+  TensorParallel& tp_;
   std::string name_;
   Index head_dim_;
-  double rope_theta_;
   Linear q_proj_, k_proj_, v_proj_, o_proj_;
-  Tensor cos_, sin_;  // made at first use
+  Rope rope_;
+  Attention attention_;
 };
 
 }  // namespace parity

@@ -11,67 +11,56 @@ Shape table_shape(const ModelConfig& model) { return {model.vocab_size, model.hi
 
 class Embedding final : public Block {
  public:
-  Embedding(Rank& rank, const Workload& workload)
-      : Block(rank, "model.embed_tokens", rank.working(), hidden_states(workload)),
-        table_(parameters().declare(name() + ".weight", table_shape(workload.model), Split::rows)),
-        pad_token_(workload.model.pad_token_id.value_or(-1)) {}
+  Embedding(const ModelContext& context, std::string name)
+      : Block(context, std::move(name), hidden_states(context)),
+        embedding_(scope(decoder()), context.workload.model) {}
 
   Tensor forward(const Tensor& /*x*/, const Microbatch& microbatch, std::any& saved) override {
-    saved = Saved{microbatch.tokens};
-    Tensor y = rank().empty(output_dtype(), output_box(microbatch.rows).extent);
-    rank().launch({name(), "forward"},
-                  kernel::Embedding{table_.weight(), microbatch.tokens, y, first_token()});
-    // One rank has each token's row, and the others add zeros.
-    rank().all_reduce({name(), "all_reduce"}, rank().tp(), y, Reduction::sum);
-    return y;
+    return embedding_.forward(microbatch, saved.emplace<TokenEmbedding::Saved>());
   }
-
-  Tensor input_gradient(const Tensor& dy, std::any& saved) override {
-    std::any_cast<Saved&>(saved).dy = dy;
+  Tensor input_gradient(const Tensor& dy, const Microbatch& /*microbatch*/,
+                        std::any& saved) override {
+    embedding_.keep_gradient(dy, std::any_cast<TokenEmbedding::Saved&>(saved));
     return {};
   }
-
   void weight_gradient(const std::any& saved) override {
-    const auto& [tokens, dy] = std::any_cast<const Saved&>(saved);
-    const Site site{name(), "weight_gradient"};
-    rank().launch(site, kernel::EmbeddingGradient{dy, tokens, table_.gradient().running(site),
-                                                  first_token(), pad_token_});
+    embedding_.weight_gradient(std::any_cast<const TokenEmbedding::Saved&>(saved));
   }
 
  private:
-  struct Saved {
-    Tensor tokens, dy;
-  };
-
-  Index first_token() const { return table_.box().offset[0]; }
-
-  Parameter& table_;
-  Index pad_token_;
+  TokenEmbedding embedding_;
 };
 
-Box logits_box(const Workload& workload, const Axis& tp) {
-  const Index vocab = workload.model.vocab_size;
-  return Box::whole(hidden_states(workload).global.with_columns(vocab))
-      .narrowed(2, tp.share(vocab));
+Output logits_of(const ModelContext& context) {
+  const ModelConfig& model = context.workload.model;
+  const Shape each = model.family == Family::eagle ? Shape{1 + kDraftSteps, model.vocab_size}
+                                                   : Shape{model.vocab_size};
+  const Box all = residual_stream(context, each).box;
+  return {context.rank.working(),
+          all.narrowed(all.global.dimensions() - 1, context.rank.tp().share(model.vocab_size)),
+          context.decoder.inside()};
 }
 
 class Head final : public Block {
  public:
-  Head(Rank& rank, const Workload& workload)
-      : Block(rank, "lm_head", rank.working(), logits_box(workload, rank.tp())),
-        projection_(rank, parameters(), name(), table_shape(workload.model), Split::rows) {}
+  Head(const ModelContext& context, std::string name)
+      : Block(context, std::move(name), logits_of(context)),
+        projection_(scope(decoder()),
+                    parameters().declare(context.workload.model.head_weight(),
+                                         table_shape(context.workload.model), Split::rows)) {}
 
   Tensor forward(const Tensor& x, const Microbatch& /*microbatch*/, std::any& saved) override {
-    saved = Saved{x};
-    return projection_.forward(x);
+    const auto [all_x, logits] =
+        decoder().tp().gather_and_multiply({name(), Flow::forward}, x, {projection_.forward()});
+    saved = Saved{all_x};
+    return logits[0];
   }
 
-  Tensor input_gradient(const Tensor& dy, std::any& saved) override {
-    auto& kept = std::any_cast<Saved&>(saved);
-    kept.dy = dy;
-    Sum dx(rank(), dy.dtype(), kept.x.shape());
-    projection_.add_input_gradient(dy, dx);
-    return dx.all_reduce({name(), "all_reduce_gradient"}, rank().tp());
+  Tensor input_gradient(const Tensor& dy, const Microbatch& /*microbatch*/,
+                        std::any& saved) override {
+    std::any_cast<Saved&>(saved).dy = dy;
+    return decoder().tp().multiply_and_reduce({name(), Flow::backward},
+                                              {{dy, projection_.backward()}});
   }
 
   void weight_gradient(const std::any& saved) override {
@@ -89,36 +78,24 @@ class Head final : public Block {
 
 class TokenLosses final : public Block {
  public:
-  TokenLosses(Rank& rank, const Workload& workload)
-      : Block(rank, "token_losses", rank.master(),
-              Box::whole({workload.data.global_batch, workload.data.seq_len})),
-        first_token_(rank.tp().share(workload.model.vocab_size).begin) {}
+  TokenLosses(const ModelContext& context, std::string name)
+      : Block(context, std::move(name), token_losses(context)),
+        first_token_(rank().tp().share(context.workload.model.vocab_size).begin) {}
 
   // loss = log Σ exp(logit − max) − (logit[label] − max)
   Tensor forward(const Tensor& logits, const Microbatch& microbatch, std::any& saved) override {
-    const Axis& tp = rank().tp();
-    const Tensor& labels = microbatch.labels;
-    const auto per_token = [&] { return rank().empty(output_dtype(), labels.shape()); };
-
-    const Tensor max = per_token();
-    rank().launch({name(), "max"}, kernel::RowMax{logits, max});
-    rank().all_reduce({name(), "all_reduce_max"}, tp, max, Reduction::max);
-
-    const kernel::SoftmaxSums local{logits, labels, max, per_token(), per_token(), first_token_};
-    rank().launch({name(), "sums"}, local);
-    Sum exponentials(rank(), output_dtype(), labels.shape());
-    exponentials.add({name(), "sums"}, local.sum_exp);
-    const Tensor sum_exp = exponentials.all_reduce({name(), "all_reduce_sum_exp"}, tp);
-    rank().all_reduce({name(), "all_reduce_label_logit"}, tp, local.label_logit, Reduction::sum);
-
+    const Tensor labels = microbatch.labels();
+    const auto [max, sum_exp, label_logit] =
+        softmax_statistics(rank(), name(), logits, labels, first_token_);
+    rank().all_reduce({name(), "all_reduce_label_logit"}, rank().tp(), label_logit, Reduction::sum);
     saved = Saved{logits, labels, max, sum_exp};
-    Tensor losses = per_token();
-    rank().launch({name(), "forward"},
-                  kernel::TokenLosses{labels, sum_exp, local.label_logit, losses});
+    Tensor losses = rank().empty_like(max);
+    rank().launch({name(), "forward"}, kernel::TokenLosses{labels, sum_exp, label_logit, losses});
     return losses;
   }
 
-  Tensor input_gradient(const Tensor& dy, std::any& saved) override {
+  Tensor input_gradient(const Tensor& dy, const Microbatch& /*microbatch*/,
+                        std::any& saved) override {
     const auto [logits, labels, max, sum_exp] = std::any_cast<Saved>(std::exchange(saved, {}));
     Tensor dlogits = rank().empty_like(logits);
     rank().launch(
@@ -139,16 +116,66 @@ class TokenLosses final : public Block {
 
 }  // namespace
 
-std::unique_ptr<Block> make_embedding(Rank& rank, const Workload& workload) {
-  return std::make_unique<Embedding>(rank, workload);
+TokenEmbedding::TokenEmbedding(const Scope& scope, const ModelConfig& model)
+    : rank_(scope.rank),
+      tp_(scope.sequence.tp()),
+      name_(scope.name),
+      table_(
+          scope.parameters.declare("model.embed_tokens.weight", table_shape(model), Split::rows)),
+      pad_token_(model.pad_token_id.value_or(-1)) {}
+
+// One rank has each token's row, and the others add zeros.
+Tensor TokenEmbedding::forward(const Microbatch& microbatch, Saved& saved) {
+  saved.tokens = microbatch.tokens();
+  const Shape& tokens = saved.tokens.shape();
+  Sum y(rank_, rank_.working(), {tokens[0], tokens[1], table_.weight().columns()});
+  const Site site{name_, "forward"};
+  const Tensor own = rank_.empty(rank_.working(), y.shape());
+  rank_.launch(site, kernel::Embedding{table_.weight(), saved.tokens, own, first_token()});
+  y.add(site, own);
+  return tp_.reduce({name_, Flow::forward}, y);
 }
 
-std::unique_ptr<Block> make_head(Rank& rank, const Workload& workload) {
-  return std::make_unique<Head>(rank, workload);
+void TokenEmbedding::keep_gradient(const Tensor& dy, Saved& saved) {
+  saved.dy = tp_.gather({name_, Flow::backward}, dy);
 }
 
-std::unique_ptr<Block> make_token_losses(Rank& rank, const Workload& workload) {
-  return std::make_unique<TokenLosses>(rank, workload);
+void TokenEmbedding::weight_gradient(const Saved& saved) {
+  if (table_.is_frozen()) return;
+  const Site site{name_, "weight_gradient"};
+  rank_.launch(site,
+               kernel::EmbeddingGradient{saved.dy, saved.tokens, table_.gradient().running(site),
+                                         first_token(), pad_token_});
+}
+
+SoftmaxStatistics softmax_statistics(Rank& rank, std::string_view module, const Tensor& logits,
+                                     const Tensor& labels, Index first_token) {
+  const auto per_vector = [&] { return rank.empty(rank.master(), labels.shape()); };
+  const Tensor max = per_vector();
+  rank.launch({module, "max"}, kernel::RowMax{logits, max});
+  rank.all_reduce({module, "all_reduce_max"}, rank.tp(), max, Reduction::max);
+
+  const kernel::SoftmaxSums own{logits, labels, max, per_vector(), per_vector(), first_token};
+  rank.launch({module, "sums"}, own);
+  Sum exponentials(rank, rank.master(), labels.shape());
+  exponentials.add({module, "sums"}, own.sum_exp);
+  return {max, exponentials.all_reduce({module, "all_reduce_sum_exp"}, rank.tp()), own.label_logit};
+}
+
+Output token_losses(const ModelContext& context) {
+  return {context.rank.master(), residual_stream(context, {}).box, context.decoder.inside()};
+}
+
+std::unique_ptr<Block> make_embedding(const ModelContext& context, std::string name) {
+  return std::make_unique<Embedding>(context, std::move(name));
+}
+
+std::unique_ptr<Block> make_head(const ModelContext& context, std::string name) {
+  return std::make_unique<Head>(context, std::move(name));
+}
+
+std::unique_ptr<Block> make_token_losses(const ModelContext& context, std::string name) {
+  return std::make_unique<TokenLosses>(context, std::move(name));
 }
 
 }  // namespace parity

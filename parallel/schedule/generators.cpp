@@ -100,7 +100,8 @@ Schedule generate_schedule(const Layout& layout) {
   if (layout.schedule == ScheduleKind::zero_bubble_v) {
     return zero_bubble_v(layout.pp, layout.microbatches);
   }
-  if (layout.schedule == ScheduleKind::dual_pipe_v) return dual_pipe_v(layout.pp, layout.microbatches);
+  if (layout.schedule == ScheduleKind::dual_pipe_v)
+    return dual_pipe_v(layout.pp, layout.microbatches);
   Schedule schedule;
   for (int rank = 0; rank < layout.pp; ++rank) schedule.actions.push_back(actions_of(layout, rank));
   for (int stage = 0; stage < layout.stages(); ++stage) {

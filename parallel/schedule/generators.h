@@ -1,7 +1,7 @@
 #pragma once
 
-#include "scenarios/schedule.h"
 #include "scenarios/layout.h"
+#include "scenarios/schedule.h"
 
 namespace parity {
 

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "compare/finding.h"
+#include "trace/reader.h"
+
+namespace parity {
+
+// Where two complete runs of one layout first differ in a bit of their curves, weights or optimizer
+// state. `other_name` is for the message.
+std::optional<Finding> first_difference(const Trace& run, const Trace& other,
+                                        std::string_view other_name);
+
+}  // namespace parity

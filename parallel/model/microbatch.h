@@ -1,0 +1,48 @@
+#pragma once
+
+#include "parallel/sequence/sequence.h"
+#include "scenarios/batches.h"
+
+namespace parity {
+
+// Some rows of a batch as the decoder sees them: each placeholder has made room for its image's
+// patches, and the rows are padded to one length. A rank uploads only what its blocks ask for.
+class Microbatch {
+ public:
+  // `first` is the first row's index in `batch`.
+  Microbatch(Rank& rank, const Workload& workload, const Sequence& sequence, const Batch& batch,
+             Index first, Range rows, std::optional<int> validation_batch);
+
+  Range rows() const { return rows_; }  // within the global batch
+  std::optional<int> validation_batch() const { return validation_batch_; }
+  bool trains() const { return !validation_batch_; }
+
+  // Of those that the loss is a mean over, how many are at this rank's positions.
+  Index loss_terms() const;
+
+  // int64 [rows, positions], and negative where a position has none.
+  Tensor tokens() const { return upload(tokens_, sequence_.inside()); }
+  Tensor labels() const { return upload(labels_, sequence_.inside()); }
+  Tensor patch_indices(const Positions& at) const { return upload(patch_indices_, at); }
+
+  // [rows, images · patches, values of a patch]
+  Tensor patches() const;
+
+  // For kernel::AttentionMask: a token sees itself and the earlier tokens of its document.
+  Tensor visible(const Positions& keys) const;
+
+ private:
+  void add_row(const Batch& batch, Index row);
+  Tensor upload(const std::vector<Index>& by_position, const Positions& at) const;
+
+  Rank& rank_;
+  const Workload& workload_;
+  const Sequence& sequence_;
+  Range rows_;
+  std::optional<int> validation_batch_;
+  std::span<const float> pixels_;  // the batch's
+  std::vector<Index> tokens_, labels_, patch_indices_, document_starts_;
+  mutable std::map<Positions, Tensor> visible_;  // every layer asks for the same
+};
+
+}  // namespace parity

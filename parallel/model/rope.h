@@ -1,0 +1,29 @@
+#pragma once
+
+#include "parallel/model/block.h"
+
+namespace parity {
+
+// Rotary embedding, by the positions that a rank's tokens have in the whole row.
+class Rope {
+ public:
+  Rope(const Scope& scope, const ModelConfig& sizes)
+      : rank_(scope.rank),
+        positions_(scope.sequence.inside()),
+        pairs_(sizes.head_dim / 2),
+        theta_(sizes.rope_theta) {}
+
+  // x is [rows, positions, heads, d]. The gradient is the inverse turn.
+  Tensor turn(const Site& site, const Tensor& x, Flow flow);
+
+ private:
+  void make_tables();
+
+  Rank& rank_;
+  const Positions& positions_;
+  Index pairs_;
+  double theta_;
+  Tensor cos_, sin_;  // made at first use
+};
+
+}  // namespace parity

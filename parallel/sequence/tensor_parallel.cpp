@@ -1,0 +1,146 @@
+#include "parallel/sequence/tensor_parallel.h"
+
+#include "parallel/ring.h"
+#include "parallel/sequence/slices.h"
+
+namespace parity {
+namespace {
+
+class CopiedOutside final : public TensorParallel {
+ public:
+  using TensorParallel::TensorParallel;
+
+  Split split_outside() const override { return Split::none; }
+  Tensor gather(const Crossing& /*at*/, const Tensor& x) override { return x; }
+  Tensor reduce(const Crossing& at, Sum& terms) override {
+    return terms.all_reduce(at.site("all_reduce", "all_reduce_gradient"), rank().tp());
+  }
+};
+
+class SequenceParallel : public TensorParallel {
+ public:
+  using TensorParallel::TensorParallel;
+
+  Split split_outside() const override { return Split::positions; }
+
+  Tensor gather(const Crossing& at, const Tensor& x) override {
+    const Axis& tp = rank().tp();
+    const Site site = at.site("all_gather", "all_gather_gradient");
+    const Tensor stacked = empty_stack(rank(), x, tp.size());
+    rank().await(rank().start(site, {{CallKind::all_gather, site, tp.group, x, stacked}}));
+    return unstack(rank(), at.site("unstack", "unstack_gradient"), stacked,
+                   parts_of(x.shape()[1] * tp.size()));
+  }
+
+  Tensor reduce(const Crossing& at, Sum& terms) override {
+    const Axis& tp = rank().tp();
+    const Site stacking = at.site("stack", "stack_gradient");
+    const Tensor own = terms.running(stacking);
+    const Tensor stacked = stack(rank(), stacking, own, parts_of(own.shape()[1]));
+    Sum sum(rank(), stacked.dtype(), stacked.shape(), tp.size());
+    sum.add(stacking, stacked);
+    const Request scatter =
+        sum.reduce_scatter(at.site("reduce_scatter", "reduce_scatter_gradient"), tp);
+    rank().await(rank().start(scatter.site, {scatter}));
+    return scatter.output;
+  }
+
+ private:
+  std::vector<Positions> parts_of(Index length) const {
+    const int n = rank().tp().size();
+    std::vector<Positions> parts;
+    for (int i = 0; i < n; ++i) parts.push_back(Positions::all(length).part(n, i));
+    return parts;
+  }
+};
+
+// The two collectives as rings of n steps. In each, one part is multiplied while another travels.
+class Overlapped final : public SequenceParallel {
+ public:
+  using SequenceParallel::SequenceParallel;
+
+  Gathered gather_and_multiply(const Crossing& at, const Tensor& x,
+                               const std::vector<Factor>& factors) override {
+    const Axis& tp = rank().tp();
+    std::vector<Tensor> parts(tp.size());
+    std::vector<std::vector<Tensor>> products(factors.size(), parts);
+    parts[tp.index] = x;
+    for (int turn = 0; turn < tp.size(); ++turn) {
+      const int i = tp.neighbour(-turn);
+      std::optional<RingPass> next;
+      if (turn + 1 < tp.size()) {
+        next.emplace(rank(), at.site("ring_gather", "ring_gather_gradient"), tp,
+                     std::vector{parts[i]});
+      }
+      for (std::size_t f = 0; f < factors.size(); ++f)
+        products[f][i] = multiply(rank(), parts[i], factors[f]);
+      if (next) parts[tp.neighbour(-turn - 1)] = next->arrived().front();
+    }
+
+    const Site joining = at.site("unstack", "unstack_gradient");
+    Gathered gathered{concatenate(rank(), joining, parts)};
+    for (const auto& product : products)
+      gathered.products.push_back(concatenate(rank(), joining, product));
+    return gathered;
+  }
+
+  // Each part's sum goes once round the ring, and ends at its owner.
+  Tensor multiply_and_reduce(const Crossing& at, const std::vector<Term>& terms) override {
+    const Axis& tp = rank().tp();
+    const Site adding = at.site("ring_add", "ring_add_gradient");
+    Tensor so_far;
+    for (int turn = 0; turn < tp.size(); ++turn) {
+      std::optional<RingPass> earlier;
+      if (so_far)
+        earlier.emplace(rank(), at.site("ring_reduce", "ring_reduce_gradient"), tp,
+                        std::vector{so_far});
+      std::vector<Term> parts = terms;
+      for (Term& part : parts) {
+        const Range range = chunk(part.x.shape()[1], tp.size(), tp.neighbour(-turn - 1));
+        part.x = slice(rank(), at.site("stack", "stack_gradient"), part.x, range);
+      }
+      Sum sum = sum_of_products(parts);
+      if (earlier) sum.add(adding, earlier->arrived().front());
+      so_far = sum.running(adding);
+    }
+    return so_far;
+  }
+};
+
+}  // namespace
+
+Tensor multiply(Rank& rank, const Tensor& x, const Factor& factor) {
+  Tensor y = rank.empty(x.dtype(), x.shape().with_columns(factor.width()));
+  rank.launch(factor.site, kernel::Matmul{x, factor.weight, y, false, factor.transposed});
+  return y;
+}
+
+std::unique_ptr<TensorParallel> TensorParallel::make(Rank& rank, const Layout& layout) {
+  if (!layout.sp || layout.tp == 1) return std::make_unique<CopiedOutside>(rank);
+  if (layout.tp_overlap) return std::make_unique<Overlapped>(rank);
+  return std::make_unique<SequenceParallel>(rank);
+}
+
+TensorParallel::Gathered TensorParallel::gather_and_multiply(const Crossing& at, const Tensor& x,
+                                                             const std::vector<Factor>& factors) {
+  Gathered gathered{gather(at, x)};
+  for (const Factor& factor : factors)
+    gathered.products.push_back(multiply(rank_, gathered.x, factor));
+  return gathered;
+}
+
+Tensor TensorParallel::multiply_and_reduce(const Crossing& at, const std::vector<Term>& terms) {
+  Sum sum = sum_of_products(terms);
+  return reduce(at, sum);
+}
+
+Sum TensorParallel::sum_of_products(const std::vector<Term>& terms) const {
+  const Term& first = terms.front();
+  Sum sum(rank_, first.x.dtype(), first.x.shape().with_columns(first.factor.width()));
+  for (const auto& [x, factor] : terms) {
+    sum.add_product(factor.site, {.a = x, .b = factor.weight, .transpose_b = factor.transposed});
+  }
+  return sum;
+}
+
+}  // namespace parity

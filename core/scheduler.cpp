@@ -65,6 +65,8 @@ void Scheduler::resume(Fiber& fiber) {
 
 void Scheduler::drain(Queue& queue) {
   for (; !queue.items_.empty(); queue.items_.pop_front()) {
+    if (favoured_ != nullptr && std::ranges::count(ready_queues_, favoured_) > 0)
+      return ready_queues_.push_back(&queue);
     if (const Work* work = std::get_if<Work>(&queue.items_.front())) {
       (*work)();
     } else if (Signal& signal = *std::get<SignalPtr>(queue.items_.front()); !signal.fired_) {
@@ -88,6 +90,8 @@ Scheduler::Outcome Scheduler::run() {
     while (true) {
       if (!ready_fibers_.empty()) {
         resume(*take_any(ready_fibers_));
+      } else if (favoured_ != nullptr && std::erase(ready_queues_, favoured_) > 0) {
+        drain(*favoured_);
       } else if (!ready_queues_.empty()) {
         drain(*take_any(ready_queues_));
       } else if (!idle_work_.empty()) {

@@ -50,6 +50,9 @@ class Scheduler {
   void enqueue(Queue& queue, std::variant<Work, SignalPtr> item);
   void fire(Signal& signal);
 
+  // Whenever this queue can run it goes first, and another gives way to it between two items.
+  void favour(Queue& queue) { favoured_ = &queue; }
+
   // For work that blocks the whole thread: it runs when no rank and no queue can.
   void when_idle(Work work) { idle_work_.push_back(std::move(work)); }
 
@@ -75,6 +78,7 @@ class Scheduler {
   std::vector<Queue*> ready_queues_;
   std::vector<Fiber*> ready_fibers_;
   std::deque<Work> idle_work_;
+  Queue* favoured_ = nullptr;
   Fiber* current_ = nullptr;
   bool unwinding_ = false;
 };

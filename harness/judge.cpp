@@ -98,23 +98,28 @@ class Judge {
     return trace_.complete() || logged_.ranks(last, step_) >= layout().world();
   }
 
+  // Ranks that disagree on it are reported at its first use, after the tensors that it comes from.
+  std::optional<double> logged(Metric metric) {
+    if (!logged_in_step_.contains(metric))
+      logged_in_step_[metric] = logged_.value(metric, step_, judgement_);
+    return logged_in_step_[metric];
+  }
+
   void judge_step(StepRecord& record) {
+    logged_in_step_.clear();
     const bool checked = result_.checked_steps.contains(step_);
     record.require_ranks(layout().world());
     check_start_state(record);
     bool all_seen = true;
     if (step_ > 0) {
-      const auto loss = logged_.value(Metric::loss, step_, judgement_);
-      const auto norm = logged_.value(Metric::grad_norm, step_, judgement_);
-      all_seen = !checked || judge_training(record, loss, norm);
+      all_seen = !checked || judge_training(record);
       remember_end_state(record);
-      judge_curve_point(Metric::loss, loss);
-      judge_curve_point(Metric::grad_norm, norm);
+      judge_curve_point(Metric::loss);
+      judge_curve_point(Metric::grad_norm);
     }
     if (training_.validates_after(step_)) {
-      const auto val_loss = logged_.value(Metric::val_loss, step_, judgement_);
-      if (checked && !judge_validation(record, val_loss)) all_seen = false;
-      judge_curve_point(Metric::val_loss, val_loss);
+      if (checked && !judge_validation(record)) all_seen = false;
+      judge_curve_point(Metric::val_loss);
     }
     if (checked && step_ == training_.steps && dtype_ == Dtype::fp64) {
       judge_final_weights(record);
@@ -160,11 +165,11 @@ class Judge {
   }
 
   // These two are false, after a finding, if the weights to restart the reference from are absent.
-  bool judge_training(StepRecord& record, std::optional<double> loss, std::optional<double> norm) {
+  bool judge_training(StepRecord& record) {
     const auto weights = recorded_weights(record, Kind::start_weight);
     if (!weights) return false;
     const auto targets = oracle_.training(step_, *weights, dtype_);
-    judge_forward(record, *targets, Metric::loss, loss);
+    judge_forward(record, *targets, Metric::loss);
 
     const Layout& now = layout();
     GradientRules together(step_, Index{now.dp} * now.fsdp * now.cp * now.microbatches, judgement_);
@@ -180,6 +185,7 @@ class Judge {
       gradients[target.spec.key.name] = std::move(tensor->array);
     }
     together.judge_scale();
+    const auto norm = logged(Metric::grad_norm);
     if (norm && std::ssize(gradients) == std::ranges::count(weights_, false, &WeightSpec::frozen)) {
       together.judge_norm(*norm, dtype_);
       judge_updates(record, gradients, *norm);
@@ -187,11 +193,11 @@ class Judge {
     return true;
   }
 
-  bool judge_validation(StepRecord& record, std::optional<double> loss) {
+  bool judge_validation(StepRecord& record) {
     const auto weights = recorded_weights(record, step_ == 0 ? Kind::start_weight : Kind::weight);
     if (!weights) return false;
     const auto targets = oracle_.validation(step_, *weights, dtype_);
-    judge_forward(record, *targets, Metric::val_loss, loss);
+    judge_forward(record, *targets, Metric::val_loss);
     validation_checked_ = true;
     return true;
   }
@@ -207,12 +213,12 @@ class Judge {
                      {describe(spec.key) + " is not bit for bit the first one"}});
   }
 
-  void judge_forward(StepRecord& record, const PassTargets& targets, Metric metric,
-                     std::optional<double> loss) {
+  void judge_forward(StepRecord& record, const PassTargets& targets, Metric metric) {
     for (const Target& target : targets.forward) {
       if (const auto tensor = record.values(target.spec)) judge_tensor(*tensor, target, judgement_);
     }
-    if (loss) judge_loss(metric, step_, *loss, targets.loss, judgement_);
+    if (const auto loss = logged(metric))
+      judge_loss(metric, step_, *loss, targets.loss, judgement_);
   }
 
   void judge_updates(StepRecord& record, const NamedArrays& gradients, double norm) {
@@ -229,8 +235,9 @@ class Judge {
     }
   }
 
-  void judge_curve_point(Metric metric, std::optional<double> value) {
-    if (value) judge_curve(metric, step_, *value, oracle_.band(dtype_), judgement_);
+  void judge_curve_point(Metric metric) {
+    if (const auto value = logged(metric))
+      judge_curve(metric, step_, *value, oracle_.band(dtype_), judgement_);
   }
 
   void judge_final_weights(StepRecord& record) {
@@ -301,6 +308,7 @@ class Judge {
   CaseResult& result_;
   Judgement& judgement_;
   LoggedCurves logged_;
+  std::map<Metric, std::optional<double>> logged_in_step_;
   StateHashes last_state_;
   int step_ = 0;
   bool clipping_checked_ = false;

@@ -23,6 +23,9 @@ class QueuedDevice final : public DeviceDecorator {
   // For transports: queues host work, or a wait for a signal, on a stream.
   void enqueue(Stream stream, std::variant<Scheduler::Work, Scheduler::SignalPtr> item);
 
+  // As Scheduler::favour().
+  void favour(Stream stream) { scheduler_.favour(*queues_.at(static_cast<int>(stream))); }
+
  private:
   Scheduler& scheduler_;
   std::array<Scheduler::Queue*, kStreams> queues_;

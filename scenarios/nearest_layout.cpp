@@ -76,9 +76,10 @@ class Search {
       const int before = layout.*field;
       for (const int value : values) {
         layout.*field = value;
-        const double ratio = (value + 0.1) / (before + 0.1);
-        if (value != before)
-          add(from, layout, key, fmt::format("{} = {}", key, value), std::abs(std::log2(ratio)));
+        if (value == before) continue;
+        const double factor = std::abs(std::log2((value + 0.1) / (before + 0.1)));
+        add(from, layout, key, fmt::format("{} = {}", key, value),
+            value == 1 ? factor * kCostOfDropping : factor);
       }
     } else if (key == "schedule") {
       layout.schedule = ScheduleKind::one_f_one_b;

@@ -25,17 +25,20 @@ endfunction()
 parity_test(unit_tests LINKS parity_nvidia SOURCES
   compare/assembly_test.cpp compare/rules_test.cpp
   core/concurrency_test.cpp core/data_test.cpp
-  harness/faults_test.cpp harness/layouts_test.cpp harness/tampering_test.cpp
-  parallel/referee_test.cpp parallel/schedule_test.cpp
+  harness/any_layout_test.cpp harness/faults_test.cpp harness/layouts_test.cpp
+  harness/tampering_test.cpp
+  parallel/checkpoint_test.cpp parallel/footprint_test.cpp parallel/referee_test.cpp
+  parallel/schedule_test.cpp parallel/wire_test.cpp
   reference/pytorch_test.cpp
-  scenarios/scenario_test.cpp scenarios/seed_test.cpp
+  scenarios/scenario_test.cpp scenarios/seed_test.cpp scenarios/token_file_test.cpp
   trace/trace_test.cpp)
 
 # These stand apart, or their unoptimised copies of Eigen's templates would replace the reference's.
 parity_test(derivative_tests SOURCES reference/derivatives_test.cpp
             LINKS parity_nvidia Eigen3::Eigen)
 
-add_library(conformance OBJECT kernels/conformance_test.cpp parallel/conformance_test.cpp)
+add_library(conformance OBJECT
+            kernels/attention_test.cpp kernels/conformance_test.cpp parallel/conformance_test.cpp)
 target_link_libraries(conformance PRIVATE test_support Eigen3::Eigen)
 parity_test(conformance_tests LINKS conformance parity_nvidia)
 

@@ -144,6 +144,7 @@ void run_over_wire(int rank, Device& device, Wire& wire, SideChannel& channel, s
                    const RankBody& body) {
   Scheduler scheduler(seed);
   QueuedDevice streams(device, scheduler);
+  streams.favour(kStream);  // so that a transfer starts before the products that it overlaps
   WireCommunicator communicator(rank, streams, scheduler, wire, channel);
   scheduler.spawn([&] { body(streams, communicator); });
   if (scheduler.run() == Scheduler::Outcome::deadlock) {

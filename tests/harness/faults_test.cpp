@@ -119,5 +119,48 @@ TEST(AFaultThatNeverStrikes, IsAnErrorAndNoPass) {
   EXPECT_THAT(result.reason().value_or(""), HasSubstr("never struck"));
 }
 
+// Each feature's own sum or transfer, dropped or spoilt on all the ranks that make it.
+TEST(AFaultOfOneFeature, IsNamedWhereItFirstShows) {
+  struct Planted {
+    const char* layout;
+    const char* set;
+    const char* fault;
+    const char* finding;
+  };
+  constexpr const char* kPlain = "seed=7";
+  constexpr const char* kTied = "model.tie_word_embeddings=true";
+  constexpr const char* kDropout = "model.attention_dropout=0.1";
+  for (const auto& [layout, set, fault, finding] : std::initializer_list<Planted>{
+           {"cp=2", kPlain, "*.1.self_attn/ring_keys,effect=scale", "activation 1 model.layers.1"},
+           {"cp=3", kPlain, "*.1.self_attn/ring_key_gradients,effect=scale",
+            "gradient 1 model.layers.1.self_attn.v_proj.weight"},
+           {"cp=2,cp_method=all_gather", kPlain, "*.1.*/reduce_scatter_key_gradients,effect=scale",
+            "gradient 1 model.layers.1.self_attn.v_proj.weight"},
+           {"cp=2", kPlain, "*.weight/all_reduce_replicas,effect=skip", "replica 1 lm_head.weight"},
+           {"dp=2,fsdp=2", kPlain, "*.weight/all_reduce_replicas,effect=cast",
+            "dtype 1 model.embed_tokens.weight/all_reduce_replicas"},
+           {"tp=2,sp=true", kPlain, "*.weight/all_reduce_tp,effect=skip",
+            "replica 1 model.norm.weight"},
+           {"tp=2,tp_overlap=true", kPlain, "*.2.mlp/ring_add,effect=skip",
+            "activation 1 model.layers.2"},
+           {"tp=2,tp_overlap=true", kPlain, "*.2.mlp/ring_gather/wait_result,effect=skip",
+            "protocol 1 model.layers.2.mlp/ring_gather"},
+           {"pp=2,microbatches=2", kTied, "*/add_tied,effect=skip",
+            "replica 1 model.embed_tokens.weight"},
+           {"tp=2", kDropout, "*.3.*/dropout_mask,effect=scale", "activation 1 model.layers.3"},
+           {"tp=2", "training.validate_at_start=true", "lm_head/forward,effect=scale,step=0",
+            "activation 0 lm_head"},
+           {"cp=2", "model.family=eagle", "eagle_inputs/shift_tokens,effect=scale",
+            "activation 1 eagle_inputs"},
+           {"cp=2", "model.family=eagle", "eagle/shift_gradient,effect=scale",
+            "gradient 1 eagle.layers.0.mlp.down_proj.weight"},
+           {"cp=2", "model.family=llava", "*/place_patches_gradient,effect=scale,rank=1",
+            "gradient 1 multi_modal_projector"}}) {
+    const CaseResult result = run_small(layout, {std::string("site=") + fault},
+                                        {set, "data.seq_len=12", "training.steps=2"});
+    EXPECT_EQ(first_finding(result.judgement), finding) << fault;
+  }
+}
+
 }  // namespace
 }  // namespace parity

@@ -1,6 +1,6 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
-#include "tests/property.h"
+#include "tests/support.h"
 
 namespace parity {
 namespace {
@@ -26,29 +26,44 @@ INSTANTIATE_TEST_SUITE_P(
                     "tp=2,pp=2,microbatches=3,schedule=LoopedBFS",
                     "fsdp=3,tp=2,pp=2,microbatches=4,schedule=InterleavedZeroBubble"));
 
-TEST(AnyLayout, OfAnyWorkloadMatchesTheReferenceInFp64) {
-  check_property(40, [] {
-    const int fsdp = any_of(1, 5);
-    const int tp = any_of(1, 3);
-    const int pp = any_of(1, 3);
-    const int microbatches = pp * any_of(1, 2);
-    const int kv_heads = tp * any_of(1, 2);
-    const std::string_view schedule = kScheduleNames.at(any_of(0, kScheduleNames.size() - 1));
-    const auto set = [](const char* key, int value) { return fmt::format("{}={}", key, value); };
-    const CaseResult result = run_small(
-        fmt::format("fsdp={},tp={},pp={},microbatches={},schedule={},dtype=fp64", fsdp, tp, pp,
-                    microbatches, schedule),
-        {},
-        {set("seed", any_of(0, 1000)), set("training.steps", 3),
-         set("model.vocab_size", any_of(3, 20)), set("model.hidden_size", any_of(3, 11)),
-         set("model.intermediate_size", any_of(1, 9)), set("model.head_dim", 2 * any_of(1, 5)),
-         set("model.num_hidden_layers", 2 * pp + any_of(0, 1)), set("model.pad_token_id", 1),
-         set("model.num_key_value_heads", kv_heads),
-         set("model.num_attention_heads", kv_heads * any_of(1, 3)),
-         set("data.global_batch", fsdp * microbatches * any_of(1, 2)),
-         set("data.seq_len", any_of(2, 10))});
-    if (const auto outcome = passes(result); !outcome) RC_FAIL(outcome.message());
-  });
+class EverySchedule : public testing::TestWithParam<std::string_view> {};
+
+TEST_P(EverySchedule, PassesOnFourAxesWithSpInEveryDtype) {
+  const std::string layouts =
+      fmt::format("fsdp=2,tp=2,cp=2,pp=2,sp=true,microbatches=4,schedule={},dtype=[fp64,fp32,bf16]",
+                  GetParam());
+  const RunResult result =
+      run_scenario(small_scenario({{"data.global_batch=8", "data.seq_len=12", "training.steps=3",
+                                    "training.validate_at_start=true"},
+                                   {layouts}}));
+  ASSERT_EQ(result.cases.size(), 3);
+  for (const CaseResult& one : result.cases) {
+    EXPECT_TRUE(passes(one));
+    EXPECT_THAT(one.curves[Metric::val_loss],
+                testing::ElementsAre(testing::Key(0), testing::Key(3)));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Engine, EverySchedule, testing::ValuesIn(kScheduleNames),
+                         [](const auto& test) { return std::string(test.param); });
+
+TEST(SixtyFourRanks, PassInEveryDtype) {
+  const RunResult result = run_scenario(small_scenario(
+      {{"data.global_batch=16", "data.seq_len=12", "training.steps=3"},
+       {"dp=2,fsdp=2,tp=2,cp=2,pp=4,sp=true,microbatches=4,dtype=[fp64,fp32,bf16]"}}));
+  ASSERT_EQ(result.cases.size(), 3);
+  for (const CaseResult& one : result.cases) EXPECT_TRUE(passes(one));
+}
+
+// Under PyTorch's own order of transfers and gathers too.
+TEST(AUsersSchedule, PassesWithOrWithoutItsCommunication) {
+  for (const char* name : {"ZBVZeroBubble_pp2_v2_m4_with_comms",
+                           "Interleaved1F1B_pp4_v2_m8_with_comms", "DualPipeV_pp2_v2_m4"}) {
+    const std::string layout =
+        fmt::format("fsdp=2,dtype=fp64,schedule={}.csv", test_data("schedules/").string() + name);
+    EXPECT_TRUE(passes(run_small(
+        layout, {}, {"data.global_batch=16", "model.num_hidden_layers=8", "training.steps=3"})));
+  }
 }
 
 TEST(Digest, DependsOnTheWorkloadButNotOnTheNumberOfThreads) {

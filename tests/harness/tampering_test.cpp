@@ -1,7 +1,10 @@
 // The judge on the trace of a correct run, from which one thing has been changed or left out.
 #include <cmath>
 
+#include "compare/same_bits.h"
+#include "harness/engine.h"
 #include "harness/judge.h"
+#include "harness/processes/own_processes.h"
 #include "scenarios/seed_folder.h"
 #include "tests/support.h"
 #include "trace/writer.h"
@@ -18,52 +21,113 @@ struct Tampering {
   bool complete = true;
 };
 
-// tp = 2, with both of its two steps checked.
-class StoredRun : public testing::Test {
+// A run of two steps, with both checked.
+class TamperedRun : public testing::Test {
  protected:
+  explicit TamperedRun(Scenario of_run) : scenario(std::move(of_run)) {}
+
+  virtual const Trace& untouched() const = 0;
+
   CaseResult judge(const Trace& trace) {
     CaseResult result{.checked_steps = {1, 2}};
-    judge_trace(trace, scenario.cases.at(0).layout, oracle, result);
+    judge_trace(trace, scenario.cases.at(0), oracle, result);
     return result;
   }
 
   CaseResult judge(const Tampering& tamper) {
     const TempFolder folder;
-    {
-      TraceWriter writer(folder / "trace.h5", original.layout_json());
-      for (const int step : {1, 2}) {
-        for (const auto& [key, pieces] : original.pieces(step)) {
-          for (const StoredPiece& piece : pieces) copy(piece, tamper, writer);
-        }
-      }
-      for (LoggedValue logged : original.logged_values()) {
-        if (!tamper.value(logged)) continue;
-        writer.add_metric(logged.step, logged.rank, logged.metric, logged.value);
-      }
-      original.for_each_call([&](Call call) {
-        if (tamper.call(call)) writer.add_call(call);
-      });
-      tamper.complete ? writer.complete() : writer.flush();
-    }
+    write_copy(tamper, folder / "trace.h5");
     return judge(Trace({folder / "trace.h5"}));
+  }
+
+  void write_copy(const Tampering& tamper, const Path& path) const {
+    const Trace& original = untouched();
+    TraceWriter writer(path, original.layout_json());
+    for (const int step : {1, 2}) {
+      for (const auto& [key, pieces] : original.pieces(step)) {
+        for (const StoredPiece& piece : pieces) copy(piece, tamper, writer);
+      }
+    }
+    for (LoggedValue logged : original.logged_values()) {
+      if (!tamper.value(logged)) continue;
+      writer.add_metric(logged.step, logged.rank, logged.metric, logged.value);
+    }
+    original.for_each_call([&](Call call) {
+      if (tamper.call(call)) writer.add_call(call);
+    });
+    tamper.complete ? writer.complete() : writer.flush();
   }
 
   std::string found(const Tampering& tamper) { return first_finding(judge(tamper).judgement); }
 
   void copy(StoredPiece piece, const Tampering& tamper, TraceWriter& writer) const {
-    Array numbers = widen(original.values(piece));
+    Array numbers = widen(untouched().values(piece));
     tamper.numbers(piece, numbers);
     if (!tamper.piece(piece)) return;
     const HostTensor values = narrow(numbers, piece.dtype);
     piece.position ? writer.add_values(piece, values) : writer.add_hash(piece, values);
   }
 
-  Scenario scenario = read_scenario(test_data("format1/scenario.toml"));
+  Scenario scenario;
   Seed seed = make_seed(scenario.workload, scenario.seed_dir);
   ThreadPool pool{1};
   Oracle oracle{scenario.workload, seed, {Dtype::fp32}, {1, 8}, pool};
+};
+
+// tp = 2
+class StoredRun : public TamperedRun {
+ protected:
+  StoredRun() : TamperedRun(read_scenario(test_data("format1/scenario.toml"))) {}
+  const Trace& untouched() const override { return original; }
+
   Trace original{{test_data("format1/trace.h5")}};
 };
+
+class ResumedRun : public TamperedRun {
+ protected:
+  ResumedRun()
+      : TamperedRun(small_scenario({{"training.steps=2", "model.frozen=[model.layers.1]"},
+                                    {"recompute=true,resume_at=1"}})) {}
+  const Trace& untouched() const override { return original; }
+
+  // Changes the last bit of a tensor's first element.
+  static Tampering nudge(const TensorKey& key) {
+    return {.numbers = [key](const Piece& piece, Array& x) {
+      if (piece.key == key)
+        x.values[0] = std::nextafter(static_cast<float>(x.values[0]), HUGE_VALF);
+    }};
+  }
+
+  TempFolder out;
+  OwnProcesses nobody{60};
+  Trace original{
+      run_engine({scenario, seed, scenario.cases.at(0), {1, 2}, {}, out.path()}, pool, nobody)
+          .traces};
+};
+
+TEST_F(ResumedRun, IsHeldToTheBitWhereNoRoundOffIsInvolved) {
+  EXPECT_TRUE(passes(judge(Tampering{})));
+  const std::string frozen = "model.layers.1.mlp.up_proj.weight";
+  EXPECT_EQ(found(nudge({1, Kind::weight, frozen})), "update 1 " + frozen);
+  EXPECT_EQ(found(nudge({2, Kind::start_exp_avg, "lm_head.weight"})), "state 2 lm_head.weight");
+  EXPECT_EQ(found(nudge({2, Kind::activation, "model.layers.2", 1})),
+            "activation 2 model.layers.2");
+  EXPECT_EQ(found({.piece = [](StoredPiece& p) { return p.key.occurrence == 0; }}),
+            "missing 1 token_losses");
+}
+
+TEST_F(ResumedRun, MustHaveTheBitsOfTheUninterruptedOne) {
+  const auto difference = [&](const Tampering& tamper) {
+    write_copy(tamper, out / "other.h5");
+    const auto finding = first_difference(original, Trace({out / "other.h5"}), "the other");
+    return finding ? finding->explanation.message : "none";
+  };
+  EXPECT_EQ(difference({}), "none");
+  EXPECT_EQ(difference(nudge({2, Kind::weight, "lm_head.weight"})),
+            "lm_head.weight after the update is not bit for bit that of the other");
+  EXPECT_EQ(difference({.value = [](LoggedValue& v) { return v.step < 2; }}),
+            "loss is not bit for bit that of the other");
+}
 
 TEST_F(StoredRun, OfFormat1OpensAndPasses) {
   EXPECT_TRUE(passes(judge(original)));

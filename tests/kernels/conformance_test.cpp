@@ -4,76 +4,12 @@
 
 #include <fmt/core.h>
 
-#include "harness/backends.h"
-#include "reference/operations.h"
-#include "scenarios/layout.h"
-#include "tests/support.h"
+#include "tests/kernels/every_device.h"
 
 namespace parity {
 namespace {
 
 using namespace kernel;
-using P = reference::Native<double>;
-using M = P::Matrix;
-
-constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
-
-class EveryDevice : public testing::TestWithParam<std::tuple<DeviceKind, Dtype>> {
- protected:
-  void SetUp() override {
-    const DeviceKind kind = std::get<DeviceKind>(GetParam());
-    if (const auto missing = find_missing_backend({.device = kind})) GTEST_SKIP() << missing->cause;
-    device = open_device(kind, pool);
-  }
-
-  Tensor empty(const Shape& shape) { return device->allocate(working, shape); }
-  Tensor empty_master(const Shape& shape) { return device->allocate(master, shape); }
-
-  Tensor upload(const Array& array, Dtype dtype) {
-    Tensor tensor = device->allocate(dtype, array.shape);
-    device->upload(Stream::compute, narrow(array, dtype), tensor);
-    return tensor;
-  }
-  Tensor upload(const std::vector<Index>& ids) {
-    return upload({{std::ssize(ids)}, {ids.begin(), ids.end()}}, Dtype::int64);
-  }
-  Tensor scalar(double value) { return upload({{}, {value}}, Dtype::fp64); }
-  Tensor random(const Shape& shape, Dtype dtype, double size = 1) {
-    Array array = random_array(shape, std::to_string(++draws));
-    reference::as_matrix(array) *= size;
-    return upload(array, dtype);
-  }
-  Tensor random(const Shape& shape) { return random(shape, working); }
-
-  M read(const Tensor& tensor) {
-    Array array;
-    device->download(Stream::compute, tensor, [&](const HostTensor& host) { array = widen(host); });
-    device->synchronize(Stream::compute);
-    return reference::as_matrix(array);
-  }
-
-  void run(const Kernel& kernel) { device->launch(Stream::compute, {"test", "kernel"}, kernel); }
-
-  // One rounding of the output, and a few in the master dtype of numbers as large as its largest.
-  void expect(const Tensor& tensor, const M& right, double at_least = 0) {
-    const M actual = read(tensor);
-    ASSERT_EQ(actual.size(), right.size());
-    if (right.size() == 0) return;
-    const double largest = std::max(at_least, right.cwiseAbs().maxCoeff());
-    const double arithmetic = 32 * unit_roundoff(master) * largest;
-    for (Index i = 0; i < right.size(); ++i) {
-      ASSERT_NEAR(actual(i), right(i),
-                  unit_roundoff(tensor.dtype()) * std::abs(right(i)) + arithmetic)
-          << "element " << i << " of " << to_string(tensor.shape());
-    }
-  }
-
-  Dtype working = std::get<Dtype>(GetParam());
-  Dtype master = master_dtype(working);
-  ThreadPool pool{3};
-  std::unique_ptr<Device> device;
-  int draws = 0;
-};
 
 TEST_P(EveryDevice, Elementwise) {
   for (const Index n : {0, 1, 13, 70'001}) {
@@ -99,6 +35,11 @@ TEST_P(EveryDevice, Elementwise) {
     const auto [dgate, dup] = reference::swiglu_backward(read(back.dout), x);
     expect(back.dgate, dgate);
     expect(back.dup, dup);
+
+    run(Gelu{a, out});
+    expect(out, reference::Gelu<P>(x.gate).forward(), 8);  // its 1 + tanh cancels, at the size of x
+    run(GeluGradient{b, a, out});
+    expect(out, reference::Gelu<P>(x.gate).backward(x.up), 8);
   }
 }
 
@@ -110,6 +51,19 @@ TEST_P(EveryDevice, CopyRoundsOnceToEachDtypeAndKeepsToItsView) {
     M right = M::Zero(1, 40);
     right.middleCols(1, 37) = read(x).unaryExpr([&](double v) { return round_to(dtype, v); });
     EXPECT_EQ(read(out), right);
+  }
+}
+
+TEST_P(EveryDevice, CopyRangeLeavesTheRestAlone) {
+  for (const auto& [count, width] : {std::pair<Index, Index>{0, 3}, {2, 0}, {1, 1}, {3, 7001}}) {
+    const Tensor x = random({2, 5, width, 2});
+    const Tensor out = random({2, 4, width, 2});
+    const auto by_row = [&](const Tensor& t) { return read(t.reshaped({2, t.elements() / 2})); };
+    M right = by_row(out);
+    right.middleCols(2 * width, count * 2 * width) =
+        by_row(x).middleCols(4 * width, count * 2 * width);
+    run(CopyRange{x, out, {2, count}, 1});
+    EXPECT_EQ(by_row(out), right);
   }
 }
 
@@ -134,7 +88,8 @@ TEST_P(EveryDevice, NaNIsNeverLost) {
   const Tensor zero = upload(Array::zeros({1}), master);
   for (const Kernel& kernel : std::initializer_list<Kernel>{
            Maximum{x, other, out}, Maximum{other, x, out}, SwiGlu{x, other, out}, RowMax{x, stat},
-           SoftmaxSums{x, upload({0}), zero, stat, empty_master({1})}, Copy{x, out}}) {
+           SoftmaxSums{x, upload({0}), zero, stat, empty_master({1})}, Copy{x, out},
+           Gelu{x, out}}) {
     const Tensor result = outputs_of(kernel).front();
     run(Fill{result, 0});
     run(kernel);
@@ -235,34 +190,6 @@ TEST_P(EveryDevice, RopeAndItsInverse) {
   }
 }
 
-TEST_P(EveryDevice, Attention) {
-  for (const auto& [positions, heads, kv_heads, d] : std::initializer_list<std::array<Index, 4>>{
-           {1, 1, 1, 2}, {9, 6, 2, 6}, {133, 2, 1, 8}, {35, 1, 1, 140}}) {
-    const Shape queries{2, positions, heads, d};
-    const Shape keys{2, positions, kv_heads, d};
-    const Attention forward{random(queries, working, 3), random(keys), random(keys), empty(queries),
-                            empty_master({2, heads, positions})};
-    const AttentionGradient back{forward, random(queries), empty(queries), empty(keys),
-                                 empty(keys)};
-    run(forward);
-    run(back);
-    for (const Index row : {0, 1}) {
-      const auto sequence = [&, length = positions](const Tensor& x) {
-        return x.view(row * x.elements() / 2, {length, x.elements() / 2 / length});
-      };
-      const reference::Qkv<P> x{read(sequence(forward.q)), read(sequence(forward.k)),
-                                read(sequence(forward.v))};
-      reference::Attended<P> y = reference::attention(x, d);
-      expect(sequence(forward.out), y.output);
-      y.output = read(sequence(forward.out));
-      const auto [dq, dk, dv] = reference::attention_backward(read(sequence(back.dout)), x, y, d);
-      expect(sequence(back.dq), dq, 1);
-      expect(sequence(back.dk), dk, 1);
-      expect(sequence(back.dv), dv, 1);
-    }
-  }
-}
-
 TEST_P(EveryDevice, CrossEntropyOfASplitVocabulary) {
   for (const Index width : {2, 1031}) {
     const std::vector<Index> ids{0, kIgnoredLabel, 2 * width - 1, width};
@@ -291,6 +218,45 @@ TEST_P(EveryDevice, CrossEntropyOfASplitVocabulary) {
       run(CrossEntropyGradient{dlosses, logits[i], labels, max[0], sum[0], dlogits, i * width});
       expect(dlogits, right.middleCols(i * width, width), 1);
     }
+  }
+}
+
+TEST_P(EveryDevice, SoftCrossEntropyOfASplitVocabulary) {
+  for (const auto& [first, second] : {std::pair<Index, Index>{3, 0}, {1031, 5}}) {
+    const std::array logits{random({4, 3, first}, working, 4), random({4, 3, second}, working, 4)};
+    M whole(12, first + second);
+    whole.leftCols(first) = read(logits[0]);
+    whole.rightCols(second) = read(logits[1]);
+    const M largest = whole.rowwise().maxCoeff();
+    const M sums = (whole - largest.replicate(1, whole.cols())).array().exp().rowwise().sum();
+    const auto by_slot = [&](const M& x) {
+      return upload({{4, 3}, {x.data(), x.data() + 12}}, master);
+    };
+    const Tensor max = by_slot(largest);
+    const Tensor sum_exp = by_slot(sums);
+    const Tensor weights = random({4, 3}, master);
+    const Tensor dlosses = random({4}, master);
+
+    const auto slot = [&](Index i) { return Eigen::seqN(i, 4, 3); };
+    M losses = M::Zero(4, 1);
+    M dlogits = M::Zero(12, whole.cols());
+    for (const Index i : {1, 2}) {
+      const M weight = read(weights).col(i);
+      const M student = whole(slot(i), Eigen::all);
+      const M teacher = whole(slot(0), Eigen::all);
+      losses += weight.cwiseProduct(reference::soft_cross_entropy<P>(student, teacher));
+      dlogits(slot(i), Eigen::all) = reference::soft_cross_entropy_backward<P>(
+          weight.cwiseProduct(read(dlosses).transpose()), student, teacher);
+    }
+    const std::array terms{empty_master({4}), empty_master({4})};
+    for (const int i : {0, 1}) {
+      const Tensor gradient = empty(logits[i].shape());
+      run(SoftCrossEntropy{logits[i], max, sum_exp, weights, terms[i]});
+      run(SoftCrossEntropyGradient{dlosses, logits[i], max, sum_exp, weights, gradient});
+      expect(gradient, dlogits.middleCols(i * first, gradient.columns()), 1);
+    }
+    run(Add{terms[0], terms[1], terms[0]});
+    expect(terms[0], losses);
   }
 }
 

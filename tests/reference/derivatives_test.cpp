@@ -63,13 +63,34 @@ TEST(FiniteDifferences, Rope) {
   expect_gradient(x, rope.backward(dy), dy, [&] { return rope.forward(x); });
 }
 
-TEST(FiniteDifferences, GroupedQueryAttention) {
-  Qkv<P> x{random(5, 8, "q"), random(5, 4, "k"), random(5, 4, "v")};
+TEST(FiniteDifferences, GroupedQueryAttentionWithAMaskAndDropout) {
+  Qkv<P> x{random(5, 8, "q"), random(7, 4, "k"), random(7, 4, "v")};
   const M dy = random(5, 8, "dy");
-  const Qkv<P> dx = attention_backward(dy, x, attention(x, 2), 2);
+  const auto coins = [](const std::string& name) -> M {
+    return (random(5, 7, name).array() > -0.5).cast<double>();
+  };
+  M mask = coins("mask");
+  mask.row(2).setZero();
+  std::vector<M> dropout;
+  for (int head = 0; head < 4; ++head) dropout.emplace_back(coins(std::to_string(head)) / 0.75);
+  const Qkv<P> dx = attention_backward(dy, x, attention(x, 2, mask, dropout), 2);
   for (const auto part : {&Qkv<P>::q, &Qkv<P>::k, &Qkv<P>::v}) {
-    expect_gradient(x.*part, dx.*part, dy, [&] { return attention(x, 2).output; });
+    expect_gradient(x.*part, dx.*part, dy, [&] { return attention(x, 2, mask, dropout).output; });
   }
+}
+
+TEST(FiniteDifferences, Gelu) {
+  M x = 3 * random(3, 4, "x");
+  const M dy = random(3, 4, "dy");
+  expect_gradient(x, Gelu<P>(x).backward(dy), dy, [&] { return Gelu<P>(x).forward(); });
+}
+
+TEST(FiniteDifferences, SoftCrossEntropy) {
+  M logits = random(3, 5, "logits");
+  const M teacher = random(3, 5, "teacher");
+  const M dy = random(3, 1, "dy");
+  expect_gradient(logits, soft_cross_entropy_backward<P>(dy, logits, teacher), dy,
+                  [&] { return soft_cross_entropy<P>(logits, teacher); });
 }
 
 TEST(FiniteDifferences, SwiGlu) {
@@ -88,24 +109,39 @@ TEST(FiniteDifferences, CrossEntropyWithAnIgnoredLabel) {
                   [&] { return cross_entropy<P>(logits, labels); });
 }
 
-TEST(FiniteDifferences, EveryWeightOfEveryBlock) {
-  const Workload workload{.model = {7, 4, 5, 2, 4, 2, 2}, .data = {2, 6}};
-  const Batch batch = draw_batches(workload)->train(1, {0, 2});
+// A scenario of data/pytorch, and how many of its weights are trained.
+class WholeModel : public testing::TestWithParam<std::pair<std::string, int>> {};
+
+TEST_P(WholeModel, HasTheSlopeOfFiniteDifferencesAlongADirectionInEachWeight) {
+  const Workload workload =
+      read_scenario(test_data("pytorch/" + GetParam().first + ".toml")).workload;
+  const Batch batch = draw_batches(workload)->train(1, {0, workload.data.global_batch});
   NamedArrays weights = initial_state(draw_weights(workload)).weights;
-  const auto loss = [&] {
-    return forward(workload.model, weights, batch, Dtype::fp64, Keep::totals).loss_sum /
-           static_cast<double>(batch.label_count());
+  const auto evaluate = [&] {
+    return gradients(workload, weights, batch, 1, Dtype::fp64, Keep::totals);
   };
-  const Evaluation exact = gradients(workload.model, weights, batch, Dtype::fp64, Keep::totals);
-  ASSERT_EQ(exact.gradients.size(), 21);
+  const Evaluation exact = evaluate();
+  const auto loss = [&] { return evaluate().loss_sum / static_cast<double>(exact.loss_terms); };
+  ASSERT_EQ(exact.gradients.size(), GetParam().second);
   for (const auto& [name, gradient] : exact.gradients) {
     EXPECT_GT(as_matrix(gradient).norm(), 1000 * kTolerance) << name;
-    for (std::size_t i = 0; i < gradient.values.size(); ++i) {
-      EXPECT_NEAR(gradient.values[i], derivative(weights.at(name).values[i], loss), kTolerance)
-          << name;
-    }
+    const Array start = weights.at(name);
+    const Array direction = random_array(start.shape, name);
+    double distance = 0;
+    const double slope = derivative(distance, [&, &weight = weights.at(name)] {
+      as_matrix(weight) = as_matrix(start) + distance * as_matrix(direction);
+      return loss();
+    });
+    weights.at(name) = start;
+    EXPECT_NEAR(as_matrix(gradient).cwiseProduct(as_matrix(direction)).sum(), slope, kTolerance)
+        << name;
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(Reference, WholeModel,
+                         testing::Values(std::pair{"features", 17}, std::pair{"llava", 24},
+                                         std::pair{"eagle", 11}),
+                         [](const auto& test) { return test.param.first; });
 
 }  // namespace
 }  // namespace parity::reference

@@ -10,7 +10,7 @@
 namespace parity::reference {
 namespace {
 
-class PyTorchFixture : public testing::Test {
+class PyTorchFixture : public testing::TestWithParam<std::string> {
  protected:
   void expect_equal(const std::string& name, const Array& actual) const {
     const Array expected = widen(expected_file.read(name));
@@ -19,29 +19,38 @@ class PyTorchFixture : public testing::Test {
   }
 
   Evaluation first_step(Dtype dtype) const {
-    return gradients(workload.model, initial_state(seed.weights).weights,
-                     seed.batches->train(1, {0, workload.data.global_batch}), dtype,
+    return gradients(workload, initial_state(seed.weights).weights,
+                     seed.batches->train(1, {0, workload.data.global_batch}), 1, dtype,
                      Keep::block_outputs);
   }
 
-  Workload workload = read_scenario(test_data("pytorch/scenario.toml")).workload;
-  Seed seed = make_seed(workload, test_data("pytorch"));
-  SafetensorsFile expected_file{test_data("pytorch/expected.safetensors")};
+  std::size_t count(std::string_view prefix) const {
+    const auto has_prefix = [&](const auto& entry) { return entry.first.starts_with(prefix); };
+    return std::ranges::count_if(expected_file.entries(), has_prefix);
+  }
+
+  Scenario scenario = read_scenario(test_data("pytorch/" + GetParam() + ".toml"));
+  const Workload& workload = scenario.workload;
+  Seed seed = make_seed(workload, scenario.seed_dir);
+  SafetensorsFile expected_file{test_data("pytorch/" + GetParam() + ".safetensors")};
 };
 
-TEST_F(PyTorchFixture, BlockOutputsAndAllGradientsAgree) {
+TEST_P(PyTorchFixture, BlockOutputsAndAllGradientsAgree) {
   const Evaluation result = first_step(Dtype::fp64);
-  ASSERT_EQ(result.blocks.size(), 6);
+  std::size_t reached = 0;
   for (const BlockOutput& block : result.blocks) {
     expect_equal("output/" + block.name, block.value);
+    if (block.gradient.values.empty()) continue;
     expect_equal("output_gradient/" + block.name, block.gradient);
+    ++reached;
   }
-  for (const auto& [name, weight] : seed.weights) {
-    expect_equal("gradient/" + name, result.gradients.at(name));
-  }
+  for (const auto& [name, gradient] : result.gradients) expect_equal("gradient/" + name, gradient);
+  EXPECT_EQ(result.blocks.size(), count("output/"));
+  EXPECT_EQ(reached, count("output_gradient/"));
+  EXPECT_EQ(result.gradients.size(), count("gradient/"));
 }
 
-TEST_F(PyTorchFixture, CurvesAndFinalWeightsAgree) {
+TEST_P(PyTorchFixture, CurvesAndFinalWeightsAgree) {
   const reference::Run run = train(workload, seed, Dtype::fp64);
   for (const Metric metric : kMetrics) {
     Array curve{{std::ssize(run.curves[metric])}};
@@ -54,15 +63,20 @@ TEST_F(PyTorchFixture, CurvesAndFinalWeightsAgree) {
 }
 
 // Limits are multiples of this error, so too large a one would let bugs pass.
-TEST_F(PyTorchFixture, NarrowDtypesErrByAFewUnitsOfRoundOff) {
-  const Array exact = widen(expected_file.read("gradient/lm_head.weight"));
+TEST_P(PyTorchFixture, NarrowDtypesErrByAFewUnitsOfRoundOff) {
+  const std::string name = GetParam() == "eagle" ? "eagle.fc.weight" : workload.model.head_weight();
+  const Array exact = widen(expected_file.read("gradient/" + name));
   for (const Dtype dtype : {Dtype::fp32, Dtype::bf16}) {
-    const Array rounded = first_step(dtype).gradients.at("lm_head.weight");
+    const Array rounded = first_step(dtype).gradients.at(name);
     const double units = relative_error(rounded.values, exact.values) / unit_roundoff(dtype);
     EXPECT_GT(units, 0.5);
     EXPECT_LT(units, 8);
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(Reference, PyTorchFixture,
+                         testing::Values("llama", "features", "llava", "eagle"),
+                         [](const auto& test) { return test.param; });
 
 }  // namespace
 }  // namespace parity::reference

@@ -1,4 +1,6 @@
-#include "tests/support.h"
+#include "scenarios/nearest_layout.h"
+#include "scenarios/obstacles.h"
+#include "tests/property.h"
 
 namespace parity {
 namespace {
@@ -71,6 +73,54 @@ TEST(Scenario, AMistakeIsReportedWithItsLineCauseAndRemedy) {
     EXPECT_THAT(problem.cause, HasSubstr(cause));
     EXPECT_THAT(problem.remedy, HasSubstr(remedy));
   }
+}
+
+TEST(AnImpossibleLayout, IsRefusedWithItsArithmeticAndTheNearestThatWorks) {
+  for (const auto& [set, layout, cause, nearest] :
+       std::initializer_list<std::array<const char*, 4>>{
+           {"seed=1", "tp=3", "tp = 3 does not divide num_key_value_heads = 4", "tp = 4"},
+           {"seed=1", "cp=3", "2 × cp 3 = 6 does not divide seq_len = 64", "cp = 4"},
+           {"data.seq_len=12", "cp=2,tp=4,sp=true", "cp 2 × tp 4 = 8 does not divide seq_len = 12",
+            "cp = 3"},
+           {"seed=1", "dp=3,fsdp=2", "dp 3 × fsdp 2 = 6 does not divide global_batch = 16",
+            "dp = 4"},
+           {"seed=1", "pp=2,microbatches=2,schedule=DualPipeV", "2 × pp, but 2 < 4",
+            "microbatches = 4"},
+           {"seed=1", "pp=2,microbatches=2,layers_per_stage=[3,4]", "adds up to 7",
+            "no layers_per_stage"},
+           {"seed=1", "resume_at=10", "leaves none of the 10 steps", "resume_at = 9"},
+           {"model.family=eagle", "pp=2,microbatches=2", "eagle trains 1 layer", "pp = 1"},
+           {"model.family=llava", "pp=4,microbatches=4,encoder_stages=2",
+            "would split the vision encoder", "encoder_stages = 1"}}) {
+    const Problem problem =
+        problem_of([overrides = Overrides{{set}, {layout}}] { read("", overrides); });
+    EXPECT_THAT(problem.cause, HasSubstr(cause));
+    EXPECT_THAT(problem.remedy,
+                testing::EndsWith(std::string("the nearest layout that works has ") + nearest));
+  }
+}
+
+TEST(AnImpossibleLayout, AlwaysHasANearestThatWorks) {
+  const std::array workloads{small_scenario({}).workload,
+                             small_scenario({{"model.family=llava"}}).workload,
+                             small_scenario({{"model.family=eagle"}}).workload};
+  check_property(60, [&] {
+    const Workload& workload = workloads.at(any_of(0, 2));
+    const Layout layout{.pp = any_of(1, 5),
+                        .dp = any_of(1, 5),
+                        .fsdp = any_of(1, 5),
+                        .cp = any_of(1, 4),
+                        .tp = any_of(1, 4),
+                        .microbatches = any_of(1, 7),
+                        .schedule = static_cast<ScheduleKind>(any_of(0, kScheduleNames.size() - 1)),
+                        .stages_per_rank = any_of(1, 3),
+                        .encoder_stages = any_of(0, 2),
+                        .sp = any_of(0, 1) == 1};
+    RC_PRE(find_obstacle(layout, workload).has_value());
+    const NearestLayout nearest = nearest_layout(layout, workload);
+    RC_ASSERT(!find_obstacle(nearest.layout, workload));
+    RC_ASSERT(nearest.changes != "no key but dtype");
+  });
 }
 
 TEST(Scenario, AMistakeOnTheCommandLineNamesItsArgument) {

@@ -1,58 +1,28 @@
-"""Writes a seed folder here, and what PyTorch computes from it in fp64.
+"""Usage: make_fixture.py PARITY
 
-Needs torch, safetensors and transformers. The model is spelt out because transformers computes
-norms, RoPE and softmax in fp32 whatever the dtype; it is checked against transformers to 1e-5.
+Writes what PyTorch computes in fp64 for each scenario here, as NAME.safetensors. llama.toml starts
+from the seed folder that transformers saves here, and the others from the one that PARITY draws.
+Needs torch, safetensors, transformers and xxhash.
 """
 
+import json
+import subprocess
+import sys
+import tempfile
 import tomllib
 from pathlib import Path
+from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from model import IGNORED, Model
+from safetensors.torch import load_file, save_file
 from torch import Tensor
-from torch.nn import functional
 from transformers import LlamaConfig, LlamaForCausalLM
 
 HERE = Path(__file__).parent
 VOCAB, HIDDEN, LAYERS, HEAD_DIM, THETA, EPS, PAD = 19, 8, 2, 4, 500.0, 1e-4, 3
-ROWS, POSITIONS, IGNORED = 3, 7, -100
-
-
-def rotate(x: Tensor) -> Tensor:
-    frequencies = THETA ** -(torch.arange(0, HEAD_DIM, 2, dtype=x.dtype) / HEAD_DIM)
-    angles = torch.outer(torch.arange(POSITIONS, dtype=x.dtype), frequencies)
-    turned = torch.complex(*x.chunk(2, dim=-1)) * torch.polar(torch.ones_like(angles), angles)
-    return torch.cat((turned.real, turned.imag), dim=-1)
-
-
-def block_outputs(weights: dict[str, Tensor], tokens: Tensor, labels: Tensor) -> dict[str, Tensor]:
-    def norm(x: Tensor, name: str) -> Tensor:
-        return functional.rms_norm(x, (HIDDEN,), weights[f"{name}.weight"], EPS)
-
-    def linear(x: Tensor, name: str) -> Tensor:
-        return functional.linear(x, weights[f"{name}.weight"])
-
-    x = functional.embedding(tokens, weights["model.embed_tokens.weight"], padding_idx=PAD)
-    outputs = {"model.embed_tokens": x}
-    for layer in (f"model.layers.{i}" for i in range(LAYERS)):
-        h = norm(x, f"{layer}.input_layernorm")
-        q, k, v = (
-            linear(h, f"{layer}.self_attn.{part}_proj").unflatten(2, (-1, HEAD_DIM)).transpose(1, 2)
-            for part in "qkv"
-        )
-        heads = functional.scaled_dot_product_attention(
-            rotate(q), rotate(k), v, is_causal=True, enable_gqa=True
-        )
-        x = x + linear(heads.transpose(1, 2).flatten(2), f"{layer}.self_attn.o_proj")
-        h = norm(x, f"{layer}.post_attention_layernorm")
-        gate, up = linear(h, f"{layer}.mlp.gate_proj"), linear(h, f"{layer}.mlp.up_proj")
-        x = outputs[layer] = x + linear(functional.silu(gate) * up, f"{layer}.mlp.down_proj")
-    outputs["model.norm"] = norm(x, "model.norm")
-    outputs["lm_head"] = linear(outputs["model.norm"], "lm_head")
-    outputs["token_losses"] = functional.cross_entropy(
-        outputs["lm_head"].transpose(1, 2), labels, reduction="none"
-    )
-    return outputs
+ROWS, POSITIONS = 3, 7
+DEFAULTS = {"betas": (0.9, 0.95), "eps": 1e-8, "weight_decay": 0.1, "clip_norm": 1.0}
 
 
 def make_model() -> LlamaForCausalLM:
@@ -85,50 +55,94 @@ def make_batches(steps: int) -> dict[str, Tensor]:
     return batches
 
 
-def main() -> None:
+def read_batches(folder: Path, split: str) -> list[dict[str, Tensor]]:
+    stored = load_file(folder / "batches.safetensors")
+    fields = {key.split(".")[1]: x for key, x in stored.items() if key.startswith(split)}
+    return [{key: x[i] for key, x in fields.items()} for i in range(len(fields["labels"]))]
+
+
+def load_model(scenario: dict[str, Any], folder: Path) -> Model:
+    config = json.loads((folder / "config.json").read_text())
+    frozen = tuple(scenario.get("model", {}).get("frozen", []))
+    trained = "eagle." if config.get("family") == "eagle" else ""
+    weights = {
+        name: w.double().requires_grad_(name.startswith(trained) and not name.startswith(frozen))
+        for name, w in load_file(folder / "model.safetensors").items()
+    }
+    length = scenario.get("data", {}).get("decoder_seq_len")
+    return Model(config, weights, scenario.get("seed", 0), length)
+
+
+def train(scenario: dict[str, Any], folder: Path) -> dict[str, Tensor]:
+    training = DEFAULTS | scenario["training"]
+    model = load_model(scenario, folder)
+    trained = {name: w for name, w in model.weights.items() if w.requires_grad}
+    settings = {key: training[key] for key in ("lr", "betas", "eps", "weight_decay")}
+    optimizer = torch.optim.AdamW(trained.values(), **settings)
+    warm_up = torch.optim.lr_scheduler.LambdaLR(
+        optimizer, lambda done: min(1, (done + 1) / training.get("warmup_steps", 1))
+    )
+    expected: dict[str, Tensor] = {}
+    curves: dict[str, list[Tensor]] = {"loss": [], "grad_norm": [], "val_loss": []}
+
+    def validate() -> None:
+        model.step = None
+        outputs, terms = zip(*map(model, read_batches(folder, "validation")), strict=True)
+        curves["val_loss"].append(sum(o["token_losses"].sum() for o in outputs) / sum(terms))
+
+    if training.get("validate_at_start"):
+        validate()
+    for step, batch in enumerate(read_batches(folder, "train"), start=1):
+        model.step = step
+        outputs, terms = model(batch)
+        reached = {name: output for name, output in outputs.items() if output.requires_grad}
+        for output in reached.values():
+            output.retain_grad()
+        loss = outputs["token_losses"].sum() / terms
+        optimizer.zero_grad()
+        loss.backward()
+        if step == 1:
+            assert all(w.grad.any() for w in trained.values())
+            expected |= {f"output/{name}": output for name, output in outputs.items()}
+            expected |= {f"output_gradient/{name}": y.grad for name, y in reached.items()}
+            expected |= {f"gradient/{name}": w.grad.clone() for name, w in trained.items()}
+        norm = torch.nn.utils.clip_grad_norm_(trained.values(), training["clip_norm"])
+        optimizer.step()
+        warm_up.step()
+        curves["loss"].append(loss)
+        curves["grad_norm"].append(norm)
+        if step % training["validate_every"] == 0:
+            validate()
+
+    expected |= {name: torch.stack(values) for name, values in curves.items()}
+    expected |= {f"final/{name}": weight for name, weight in model.weights.items()}
+    return {name: x.detach().contiguous() for name, x in expected.items()}
+
+
+def make_llama() -> None:
     torch.manual_seed(0)
-    training = tomllib.loads((HERE / "scenario.toml").read_text())["training"]
-    model, batches = make_model(), make_batches(training["steps"])
+    scenario = tomllib.loads((HERE / "llama.toml").read_text())
+    model, batches = make_model(), make_batches(scenario["training"]["steps"])
     model.save_pretrained(HERE)
     (HERE / "generation_config.json").unlink()
     save_file(batches, HERE / "batches.safetensors")
 
-    weights = {name: w.double().requires_grad_() for name, w in model.state_dict().items()}
-    settings = {key: training[key] for key in ("lr", "betas", "eps", "weight_decay")}
-    optimizer = torch.optim.AdamW(weights.values(), **settings)
-    expected: dict[str, Tensor] = {}
-    curves: dict[str, list[Tensor]] = {"loss": [], "grad_norm": [], "val_loss": []}
-    steps = zip(batches["train.input_ids"], batches["train.labels"], strict=True)
-    for step, (tokens, labels) in enumerate(steps, start=1):
-        outputs = block_outputs(weights, tokens, labels)
-        for output in outputs.values():
-            output.retain_grad()
-        loss = outputs["token_losses"].sum() / (labels != IGNORED).sum()
-        optimizer.zero_grad()
-        loss.backward()
-        if step == 1:
-            assert (tokens == PAD).any()
-            assert torch.allclose(model(tokens).logits.double(), outputs["lm_head"], atol=1e-5)
-            for name, output in outputs.items():
-                expected |= {f"output/{name}": output, f"output_gradient/{name}": output.grad}
-            expected |= {f"gradient/{name}": w.grad.clone() for name, w in weights.items()}
-        norm = torch.nn.utils.clip_grad_norm_(weights.values(), training["clip_norm"])
-        optimizer.step()
-        curves["loss"].append(loss)
-        curves["grad_norm"].append(norm)
-        if step % training["validate_every"] == 0:
-            ids, targets = (
-                batches[f"validation.{k}"].flatten(0, 1) for k in ("input_ids", "labels")
-            )
-            losses = block_outputs(weights, ids, targets)["token_losses"]
-            curves["val_loss"].append(losses.sum() / (targets != IGNORED).sum())
+    expected = train(scenario, HERE)
+    tokens, norms = batches["train.input_ids"][0], expected["grad_norm"]
+    assert (tokens == PAD).any()
+    assert torch.allclose(model(tokens).logits.double(), expected["output/lm_head"], atol=1e-5)
+    assert norms.min() < scenario["training"]["clip_norm"] < norms.max()
+    save_file(expected, HERE / "llama.safetensors")
 
-    assert min(curves["grad_norm"]) < training["clip_norm"] < max(curves["grad_norm"]), curves
-    expected |= {name: torch.stack(values) for name, values in curves.items()}
-    expected |= {f"final/{name}": weight for name, weight in weights.items()}
-    save_file(
-        {k: v.detach().contiguous() for k, v in expected.items()}, HERE / "expected.safetensors"
-    )
+
+def main() -> None:
+    make_llama()
+    for name in ("features", "llava", "eagle"):
+        scenario = HERE / f"{name}.toml"
+        with tempfile.TemporaryDirectory() as folder:
+            subprocess.run([sys.argv[1], "seed", scenario, "--out", folder], check=True)
+            expected = train(tomllib.loads(scenario.read_text()), Path(folder))
+        save_file(expected, HERE / f"{name}.safetensors")
 
 
 if __name__ == "__main__":

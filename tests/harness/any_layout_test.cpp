@@ -1,0 +1,143 @@
+#include <numeric>
+
+#include <fmt/format.h>
+
+#include "core/environment.h"
+#include "tests/property.h"
+
+namespace parity {
+namespace {
+
+// A valid scenario, with sizes that leave shards uneven or empty.
+class AnyScenario {
+ public:
+  AnyScenario() {
+    const Mesh mesh = draw_mesh();
+    draw_model(mesh);
+    draw_data(mesh);
+    set("seed", any_of(0, 1000));
+    set("training.steps", 3);
+    set("training.validate_every", any_of(0, 3));
+    set("training.validate_at_start", coin());
+    set("training.warmup_steps", any_of(0, 3));
+    if (any_of(0, 3) < 3) return;
+    set("defaults.resume_at", any_of(1, 2));
+    if (!coin()) return;
+    set("defaults.resume_as",
+        fmt::format("{{tp=1,cp=1,dp={},fsdp={},sp=false,tp_overlap=false}}", mesh.fsdp, mesh.dp));
+  }
+
+  std::string text() const { return fmt::format("{}\n", fmt::join(lines_, "\n")); }
+
+ private:
+  struct Mesh {
+    int dp, fsdp, cp, tp, microbatches, layers;
+  };
+
+  static bool coin() { return any_of(0, 1) == 1; }
+
+  void set(const std::string& key, const auto& value) {
+    lines_.push_back(fmt::format("{} = {}", key, value));
+  }
+  void set_text(const std::string& key, std::string_view text) {
+    set(key, fmt::format("'{}'", text));
+  }
+
+  Mesh draw_mesh() {
+    const auto drawn = [&](const char* key, auto value) {
+      set(std::string("defaults.") + key, value);
+      return value;
+    };
+    Mesh mesh{drawn("dp", any_of(1, 2)), drawn("fsdp", any_of(1, 5)), drawn("cp", any_of(1, 3)),
+              drawn("tp", any_of(1, 3))};
+    const int pp = drawn("pp", family_ == Family::eagle ? 1 : any_of(1, 3));
+    const auto schedule = static_cast<ScheduleKind>(any_of(0, kScheduleNames.size() - 1));
+    const int stages = pp * default_stages_per_rank(schedule);
+    set_text("defaults.schedule", kScheduleNames.at(static_cast<int>(schedule)));
+    set_text("defaults.cp_method", kCpMethodNames.at(any_of(0, 1)));
+    set_text("defaults.dtype", "fp64");
+    mesh.microbatches =
+        drawn("microbatches", pp * any_of(schedule == ScheduleKind::dual_pipe_v ? 2 : 1, 2));
+    drawn("tp_overlap", drawn("sp", coin()) && coin());
+    drawn("recompute", coin());
+
+    mesh.layers = stages + any_of(0, 1);
+    if (coin()) {
+      std::vector<int> depths;
+      for (int s = 0; s < stages; ++s)
+        depths.push_back(any_of(s == 0 || s + 1 == stages ? 0 : 1, 2));
+      mesh.layers = std::accumulate(depths.begin(), depths.end(), 0);
+      if (mesh.layers == 0) mesh.layers = depths.back() = 1;
+      set("defaults.layers_per_stage", fmt::format("[{}]", fmt::join(depths, ", ")));
+    } else if (family_ == Family::llava && stages > 1) {
+      drawn("encoder_stages", any_of(0, 1));
+    }
+    return mesh;
+  }
+
+  void draw_model(const Mesh& mesh) {
+    const int kv_heads = mesh.tp * any_of(1, 2);
+    set_text("model.family", kFamilyNames.at(static_cast<int>(family_)));
+    set("model.vocab_size", any_of(4, 20));
+    set("model.hidden_size", any_of(3, 11));
+    set("model.intermediate_size", any_of(1, 9));
+    set("model.head_dim", 2 * any_of(1, 5));
+    set("model.num_hidden_layers", mesh.layers);
+    set("model.num_key_value_heads", kv_heads);
+    set("model.num_attention_heads", kv_heads * any_of(1, 3));
+    set("model.pad_token_id", 1);
+    set("model.tie_word_embeddings", coin());
+    set("model.attention_dropout", coin() ? 0.2 : 0.0);
+
+    std::vector<std::string> frozen;
+    for (const char* module :
+         {"'model.embed_tokens'", "'model.layers.0'", "'model.layers.0.mlp'"}) {
+      if (any_of(0, 2) == 2) frozen.emplace_back(module);
+    }
+    if (family_ == Family::llava) {
+      for (const char* module : {"'vision_tower'", "'multi_modal_projector'"}) {
+        if (any_of(0, 2) == 2) frozen.emplace_back(module);
+      }
+      set("model.vision_num_attention_heads", mesh.tp);
+      set("model.vision_hidden_size", 2 * mesh.tp * any_of(2, 3));
+      set("model.vision_intermediate_size", any_of(1, 5));
+      set("model.vision_num_hidden_layers", any_of(1, 2));
+      set("model.image_size", 4);
+      set("model.patch_size", 2);
+    }
+    set("model.frozen", fmt::format("[{}]", fmt::join(frozen, ", ")));
+  }
+
+  void draw_data(const Mesh& mesh) {
+    const int rows = mesh.dp * mesh.fsdp * mesh.microbatches * any_of(1, 2);
+    const int unit = std::lcm(mesh.cp == 1 ? 1 : 2 * mesh.cp, mesh.cp * mesh.tp);
+    const auto rounded_up = [&](Index length) { return unit * ceil_div(length, unit); };
+    const int text = any_of(6, 12);
+    set("data.global_batch", rows);
+    set("data.packed", coin());
+    if (family_ != Family::eagle && rows > 2 && coin())
+      set("data.unlabelled_rows", fmt::format("[{}]", any_of(1, rows - 1)));
+    if (family_ != Family::llava) return set("data.seq_len", rounded_up(text));
+    const int images = any_of(1, 2);
+    set("data.seq_len", text);
+    set("data.images_per_row", images);
+    set("data.decoder_seq_len", rounded_up(text + 3 * images));
+  }
+
+  Family family_ = static_cast<Family>(any_of(0, 2));
+  std::vector<std::string> lines_;
+};
+
+// PARITY_PROPERTY_RUNS asks for more.
+TEST(AnyLayout, OfAnyWorkloadMatchesTheReferenceInFp64) {
+  check_property(std::stoi(environment("PARITY_PROPERTY_RUNS").value_or("36")), [] {
+    const TempFolder folder;
+    const std::string text = AnyScenario().text();
+    const RunResult result = run_scenario(read_scenario(folder.write("any.toml", text)));
+    if (const auto outcome = passes(result.cases.at(0)); !outcome)
+      RC_FAIL(text + outcome.message());
+  });
+}
+
+}  // namespace
+}  // namespace parity

@@ -33,6 +33,13 @@ parity_test(unit_tests LINKS parity_nvidia SOURCES
   scenarios/scenario_test.cpp scenarios/seed_test.cpp scenarios/token_file_test.cpp
   trace/trace_test.cpp)
 
+add_executable(logs_tests trace/logs_test.cpp)
+target_link_libraries(logs_tests PRIVATE parity_logs Boost::boost GTest::gmock GTest::gtest_main
+                                         nlohmann_json::nlohmann_json)
+target_compile_definitions(logs_tests PRIVATE PARITY_SOURCE="${PROJECT_SOURCE_DIR}")
+gtest_discover_tests(logs_tests DISCOVERY_MODE PRE_TEST)
+add_subdirectory(fuzz)
+
 # These stand apart, or their unoptimised copies of Eigen's templates would replace the reference's.
 parity_test(derivative_tests SOURCES reference/derivatives_test.cpp
             LINKS parity_nvidia Eigen3::Eigen)

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/curves.h"
+#include "core/files.h"
+
+namespace parity {
+
+struct LogOptions {
+  // --column METRIC=NAME, for step, loss, grad_norm or val_loss. NAME is a column, a JSON key or a
+  // TensorBoard tag; for the loss it may be a W&B run.
+  std::vector<std::string> columns;
+  std::optional<int> first_step;  // --first-step: the file's number for the first training step
+  std::optional<char> decimal;    // --decimal: '.' or ','
+};
+
+// A file's own numbers are kept unless --first-step is given.
+enum class Numbering : std::uint8_t {
+  steps,      // training steps from 1, as far as the file shows
+  from_zero,  // probably one less than that
+  entries,    // a count of what was logged, which lines up only with a log of the same settings
+};
+
+struct Log {
+  std::string format;           // "torchtitan console"
+  Curves curves;                // step 0 of val_loss is before training
+  Curves units;                 // of each point's last digit, or its spacing as a binary number
+  bool interval_means = false;  // a loss is the mean over the steps since the previous point
+  Numbering numbering = Numbering::steps;
+  int replaced_losses = 0;         // by another value, after a restart
+  std::vector<std::string> notes;  // what a reader of the verdict should know
+};
+
+// Recognises the format by content. Throws InputError, also for a file without a loss.
+Log read_log(const Path& path, const LogOptions& options = {});
+Log read_log(std::istream& bytes, const std::string& name, const LogOptions& options = {});
+
+}  // namespace parity

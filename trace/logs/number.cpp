@@ -1,0 +1,84 @@
+#include "trace/logs/number.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <string>
+
+namespace parity::logs {
+namespace {
+
+void count_digits(std::string_view text, Number& number) {
+  bool after_point = false;
+  std::size_t at = 0;
+  for (; at < text.size() && text[at] != 'e' && text[at] != 'E'; ++at) {
+    if (text[at] == '.') after_point = true;
+    if (!is_digit(text[at])) continue;
+    if (after_point) ++number.decimals;
+    if (number.digits > 0 || text[at] != '0') ++number.digits;
+  }
+  if (at == text.size()) return;
+  text.remove_prefix(at + 1);
+  const bool negative = text.starts_with('-');
+  if (negative || text.starts_with('+')) text.remove_prefix(1);
+  std::int16_t exponent = 0;
+  std::from_chars(text.begin(), text.end(), exponent);
+  number.exponent_digits = static_cast<int>(text.size());
+  number.decimals += negative ? exponent : -exponent;
+}
+
+// "1.234,5" as "1234.5"; nothing where a group has not three digits.
+std::optional<std::string> in_plain_form(std::string_view text, char decimal, bool grouped) {
+  const std::size_t point = std::min(text.find(decimal), text.size());
+  std::string plain;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (at == point) {
+      plain += '.';
+    } else if (c == '.' || c == ',' || c == ' ' || c == '\'') {
+      const bool in_place = at > 0 && at < point && (point - at) % 4 == 0 && text[0] != '0';
+      if (!in_place || (!grouped && point == text.size())) return std::nullopt;
+    } else {
+      plain += c;
+    }
+  }
+  return plain;
+}
+
+template <typename Float>
+double spacing(Float value) {
+  return std::nextafter(std::abs(value), static_cast<Float>(INFINITY)) - std::abs(value);
+}
+
+}  // namespace
+
+std::optional<Number> take_number(std::string_view& text) {
+  const std::string_view rest = text.substr(text.starts_with('+') ? 1 : 0);
+  Number number;
+  const auto [end, error] = std::from_chars(rest.begin(), rest.end(), number.value);
+  if (error != std::errc()) return std::nullopt;
+  if (std::isfinite(number.value)) count_digits({rest.begin(), end}, number);
+  text = {end, rest.end()};
+  return number;
+}
+
+std::optional<Number> parse_number(std::string_view text, char decimal, bool grouped) {
+  if (decimal == '.') {
+    std::string_view rest = text;
+    if (const auto number = take_number(rest); number && rest.empty()) return number;
+  }
+  const std::optional<std::string> plain = in_plain_form(text, decimal, grouped);
+  if (!plain) return std::nullopt;
+  std::string_view rest = *plain;
+  const auto number = take_number(rest);
+  return rest.empty() ? number : std::nullopt;
+}
+
+double unit_of(const Number& number) {
+  if (!std::isfinite(number.value)) return 0;
+  if (number.notation == Notation::float32) return spacing(static_cast<float>(number.value));
+  if (number.notation == Notation::float64) return spacing(number.value);
+  return std::pow(10.0, -std::max(number.decimals, -308));
+}
+
+}  // namespace parity::logs

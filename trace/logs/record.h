@@ -1,0 +1,46 @@
+#pragma once
+
+#include "trace/logs/names.h"
+
+namespace parity::logs {
+
+// Gathers the named fields of a row, an object or a dict, which come in any order.
+class Record {
+ public:
+  Record(Collector& collector, Names& names) : collector_(collector), names_(names) {}
+
+  void set_decimal(char mark) { decimal_ = mark; }
+
+  // `open`: the file ends right after the text.
+  void set(const Key& key, std::string_view text, bool open = false);
+
+  bool has(Role role) const;
+  void clear() { size_ = 0; }
+
+  // Hands the values to the collector, and clears. `entry` stands in for a missing step.
+  void commit(Origin origin, std::optional<double> entry = std::nullopt);
+
+ private:
+  struct Field {
+    const Key* key = nullptr;
+    std::string text;
+    bool open = false;
+  };
+
+  const Field* find(Role role) const;
+  std::optional<Number> number_in(const Field& field, int line) const;
+  std::optional<double> find_step(int line);
+  std::optional<double> count_row(int line);
+  void add_values(double step, const Origin& origin);
+
+  Collector& collector_;
+  Names& names_;
+  char decimal_ = '.';
+  std::vector<Field> fields_;  // those from size_ on only keep their memory
+  std::size_t size_ = 0;
+  const Key* step_key_ = nullptr;
+  double last_step_ = -1;
+  double rows_ = 0;  // without a step
+};
+
+}  // namespace parity::logs

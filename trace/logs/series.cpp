@@ -1,0 +1,136 @@
+#include "trace/logs/series.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "core/text.h"
+
+namespace parity::logs {
+namespace {
+
+constexpr std::size_t kMostRanks = 1 << 17;
+constexpr int kRestartsShown = 5;
+
+bool same(double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }
+
+}  // namespace
+
+Series::Rank& Series::rank_named(std::string_view name) {
+  name = name.substr(0, 64);
+  if (const auto known = ranks_.find(name); known != ranks_.end()) return known->second;
+  if (ranks_.size() == kMostRanks) ranks_.clear();
+  return ranks_[std::string(name)];
+}
+
+void Series::expect_restart(std::string_view rank) {
+  Rank& state = rank_named(rank);
+  state.may_restart = state.step >= 0;
+}
+
+void Series::restart(int step, const Origin& origin) {
+  if (++restarts_ <= kRestartsShown) {
+    first_restarts_ += fmt::format("{}to step {}", restarts_ > 1 ? ", " : "", step);
+    if (origin.line > 0) first_restarts_ += fmt::format(" at line {}", origin.line);
+  }
+  ranks_.clear();
+  reached_ = -1;
+}
+
+bool Series::add(int step, const Number& number, const Origin& origin) {
+  const bool beyond = values_.empty() || step > values_.rbegin()->first;
+  const auto earlier = beyond ? values_.end() : values_.find(step);
+  const bool known = earlier != values_.end();
+  Rank& rank = rank_named(origin.rank);
+  if (known && same(earlier->second, number.value)) {
+    repeated_ = true;
+    rank = {.step = step, .went_back = rank.went_back || step < rank.step};
+    reached_ = std::max(reached_, step);
+    return true;
+  }
+  const bool again = rank.may_restart || (rank.went_back && step > rank.step);
+  if (step < rank.step || (known && again)) {
+    restart(step, origin);
+    rank_named(origin.rank).step = step;
+  } else if (known && step <= reached_) {
+    return false;
+  } else {
+    rank = {.step = step};
+  }
+  if (known) {
+    replaced_ += replaced_ < INT_MAX ? 1 : 0;
+    const double change = std::abs(number.value - earlier->second);
+    if (std::isnan(change) || change > largest_change_) largest_change_ = change;
+  }
+  reached_ = std::max(reached_, step);
+  values_.insert_or_assign(values_.end(), step, number.value);
+  units_.insert_or_assign(units_.end(), step, unit_of(number));
+  if (number.open && number.decimals < most_decimals_) {
+    open_step_ = step;
+  } else {
+    learn_notation(number);
+  }
+  return true;
+}
+
+bool Series::looks_cut(const Number& number) const {
+  if (!number.open || !std::isfinite(number.value) || fewest_decimals_ == INT_MAX) return false;
+  return number.decimals < fewest_decimals_ || number.exponent_digits < exponent_digits_;
+}
+
+void Series::learn_notation(const Number& number) {
+  if (!std::isfinite(number.value)) return;
+  trimmed_ = trimmed_ && number.notation == Notation::trimmed;
+  all_float32_ = all_float32_ && std::abs(number.value) <= FLT_MAX &&
+                 static_cast<float>(number.value) == number.value;
+  most_decimals_ = std::max(most_decimals_, number.decimals);
+  fewest_decimals_ = std::min(fewest_decimals_, number.decimals);
+  most_digits_ = std::max(most_digits_, number.digits);
+  exponent_digits_ = number.exponent_digits;
+}
+
+// Among numbers like 2.1384, "2.1" is 2.1000, and a unit of 0.1 would let a wrong value pass. The
+// writer kept either so many decimals or so many digits: the coarser of the two holds for both.
+void Series::refine_units() {
+  const bool widened = all_float32_ && most_digits_ > FLT_DECIMAL_DIG;
+  if (!trimmed_ || (!widened && most_decimals_ <= fewest_decimals_)) return;
+  auto unit = units_.begin();
+  for (const auto& [step, value] : values_) {
+    double& refined = (unit++)->second;
+    if (!std::isfinite(value) || step == open_step_) continue;
+    if (widened) {
+      refined = unit_of({.value = value, .notation = Notation::float32});
+    } else {
+      const int power = value == 0 ? -400 : static_cast<int>(std::floor(std::log10(fabs(value))));
+      refined = unit_of({.decimals = std::min(most_decimals_, most_digits_ - 1 - power)});
+    }
+  }
+}
+
+void Series::move_into(Log& log, Metric metric) {
+  refine_units();
+  if (restarts_ > 0) {
+    std::string note = fmt::format("{} goes back {}, as after a restart ({}{})", name_of(metric),
+                                   counted(restarts_, "time"), first_restarts_,
+                                   restarts_ > kRestartsShown ? ", ..." : "");
+    if (replaced_ > 0) {
+      note += fmt::format("; the later value replaced another at {}, by up to {:.3g}",
+                          counted(replaced_, "step"), largest_change_);
+    }
+    log.notes.push_back(note);
+  }
+  if (open_step_ >= 0) {
+    log.notes.push_back(fmt::format("the file ends in the {} of step {}, which may lack digits",
+                                    name_of(metric), open_step_));
+  }
+  if (metric == Metric::loss) {
+    log.replaced_losses = replaced_;
+    if (repeated_) log.notes.emplace_back("steps that are repeated with the same loss count once");
+  }
+  log.curves[metric] = std::move(values_);
+  log.units[metric] = std::move(units_);
+}
+
+}  // namespace parity::logs

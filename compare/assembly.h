@@ -30,6 +30,8 @@ class StepRecord {
  public:
   StepRecord(const Trace& trace, int step, Judgement& judgement);
 
+  const PieceIndex& index() const { return index_; }
+
   // Both are empty, after a finding, unless the pieces make up the whole tensor.
   std::optional<std::uint64_t> hash(const TensorSpec& spec);
   std::optional<Assembled> values(const TensorSpec& spec);

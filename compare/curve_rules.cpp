@@ -11,11 +11,6 @@
 namespace parity {
 namespace {
 
-constexpr double kSigmas = 8;
-constexpr Index kPooledNeighbours = 10;  // on each side
-
-double widest_limit(Metric metric) { return metric == Metric::grad_norm ? 0.5 : 0.05; }
-
 double deviation(double value, double exact) { return relative_error({&value, 1}, {&exact, 1}); }
 
 Curve limits_of(Metric metric, const Curve& exact, std::span<const Curves> jittered,
@@ -99,15 +94,18 @@ std::optional<double> LoggedCurves::value(Metric metric, int step, Judgement& ju
   return first.value;
 }
 
+bool has_left_its_band(Metric metric, const Judgement& judgement) {
+  return std::ranges::any_of(judgement.findings(), [&](const Finding& finding) {
+    return finding.subject.check == check_of(metric) && finding.measurement &&
+           (finding.measurement->rule == Rule::curve ||
+            finding.measurement->rule == Rule::running_mean);
+  });
+}
+
 void judge_curve(Metric metric, int step, double value, const CurveBand& band,
                  Judgement& judgement) {
   const Subject subject{check_of(metric), step};
-  if (std::ranges::any_of(judgement.findings(), [&](const Finding& finding) {
-        return finding.subject.check == subject.check && finding.measurement &&
-               finding.measurement->rule == Rule::curve;
-      })) {
-    return;
-  }
+  if (has_left_its_band(metric, judgement)) return;
   const double exact = band.reference[metric].at(step);
   const auto limit = band.limit[metric].find(step);
   if (limit == band.limit[metric].end()) {

@@ -7,6 +7,12 @@
 
 namespace parity {
 
+inline constexpr double kSigmas = 8;
+inline constexpr Index kPooledNeighbours = 10;  // on each side
+
+// A relative limit beyond this means nothing.
+constexpr double widest_limit(Metric metric) { return metric == Metric::grad_norm ? 0.5 : 0.05; }
+
 // The curves of the reference running freely, and how far round-off may take a run from them.
 // It depends on the workload and the dtype alone, so all layouts share it.
 struct CurveBand {
@@ -38,6 +44,8 @@ class LoggedCurves {
   Curves curves_;
   std::map<std::pair<Metric, int>, std::vector<LoggedValue>> logged_;
 };
+
+bool has_left_its_band(Metric metric, const Judgement& judgement);
 
 // Fails once for each curve, where it first leaves its band.
 void judge_curve(Metric metric, int step, double value, const CurveBand& band,

@@ -14,8 +14,9 @@ std::string_view name_of(Check check) {
 }
 
 std::string_view name_of(Rule rule) {
-  constexpr std::array kNames{"tensor",     "row",      "zero",      "loss",  "scale",
-                              "bf16_share", "own_norm", "optimizer", "curve", "final_weights"};
+  constexpr std::array kNames{"tensor", "row",           "zero",         "loss",
+                              "scale",  "bf16_share",    "own_norm",     "optimizer",
+                              "curve",  "final_weights", "running_mean", "bits"};
   return kNames.at(static_cast<int>(rule));
 }
 

@@ -42,6 +42,8 @@ enum class Rule : std::uint8_t {
   optimizer,
   curve,
   final_weights,
+  running_mean,
+  bits,
 };
 
 std::string_view name_of(Check check);

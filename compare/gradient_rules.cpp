@@ -12,6 +12,7 @@ namespace {
 constexpr double kLeastScaleLimit = 0.005;
 constexpr double kScaleLimitPerNoise = 0.2;
 constexpr double kScaleNoisesInDoubt = 2.5;
+constexpr std::size_t kGradientsToTrustScale = 8;
 constexpr double kBf16ShareLimit = 0.99;
 constexpr Index kFewestValuesForShare = 32;
 constexpr double kOwnNormLimit = 1e-3;  // a naive fp32 sum of squares errs by half of this
@@ -38,10 +39,10 @@ void GradientRules::add(const Assembled& c, const Target& target) {
   judge_bf16_share(c, target);
 }
 
-// A lone bf16 term fits bf16 by right, and most rows of an embedding's gradient are one term.
+// A lone bf16 term fits bf16 by right, and most rows of a lookup table's gradient are one term.
 void GradientRules::judge_bf16_share(const Assembled& c, const Target& target) {
   if (target.working == Dtype::bf16 && terms_ < 2) return;
-  if (c.key.name.find("embed") != std::string::npos) return;
+  if (target.is_lookup) return;
   Index non_zero = 0;
   Index exact = 0;
   for (const double value : c.array.values) {
@@ -64,7 +65,10 @@ void GradientRules::judge_scale() {
                       std::max(kLeastScaleLimit, kScaleLimitPerNoise * median(noises_))};
   // In a very small model, errors do not average out and round-off itself changes the scale.
   const double scale_noise = std::sqrt(scale_noise_squares_ / static_cast<double>(factors_.size()));
-  if (m.error > m.limit && m.error <= kScaleNoisesInDoubt * scale_noise) {
+  // A few gradients can all err one way, by as much as each errs at all.
+  const double by_chance = std::max(kScaleNoisesInDoubt * scale_noise,
+                                    factors_.size() < kGradientsToTrustScale ? median(noises_) : 0);
+  if (m.error > m.limit && m.error <= by_chance) {
     return judgement_.doubt(
         fmt::format("at step {}, gradients are {:.4f} times the reference's, which round-off can "
                     "do in so small "

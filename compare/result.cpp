@@ -9,6 +9,10 @@ std::string_view name_of(Verdict verdict) {
   return kNames.at(static_cast<int>(verdict));
 }
 
+std::string_view name_of(Evidence evidence) {
+  return evidence == Evidence::tensors ? "tensors" : "curves";
+}
+
 Verdict CaseResult::verdict() const {
   if (skipped) return Verdict::skipped;
   if (!judgement.findings().empty()) return Verdict::fail;

@@ -11,11 +11,18 @@ enum class Verdict : std::uint8_t { pass, fail, inconclusive, skipped, error };
 
 std::string_view name_of(Verdict verdict);
 
+// What a verdict rests on.
+enum class Evidence : std::uint8_t { tensors, curves };
+
+std::string_view name_of(Evidence evidence);
+
 struct CaseResult {
   std::string name;
   std::string layout_json;
   std::optional<std::string> skipped;  // why it did not run
   std::optional<std::string> error;    // why it could not run, or did not reach its end
+  std::string output;                  // the last lines of a trainer that broke down
+  Evidence evidence = Evidence::tensors;
   std::set<int> checked_steps;
   std::optional<int> suspect_step;  // an unchecked one that ought to be checked
   Curves curves;
@@ -34,6 +41,7 @@ struct CaseResult {
 
 struct RunResult {
   std::vector<CaseResult> cases;
+  std::optional<std::string> baseline;  // the run that they were compared with; else the reference
 
   Index count(Verdict verdict) const;
 

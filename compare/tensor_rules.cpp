@@ -18,6 +18,7 @@ struct Limits {
 };
 constexpr Limits kFp32Limits{32, 128};
 constexpr Limits kBf16Limits{4, 16};
+constexpr double kFp64PerFp32 = 0x1p-29;
 constexpr double kLossLimit = 16;
 constexpr double kDriftLimit = 32;
 
@@ -96,10 +97,9 @@ void judge_rows(const Assembled& c, const Target& target, const Subject& subject
   judgement.measure(subject, worst->second, [&]() -> Explanation {
     const Measurement& m = worst->second;
     const std::string fault =
-        m.rule == Rule::zero
-            ? fmt::format("must be exactly zero, but has the norm {:.3g}", m.error)
-            : fmt::format("is {:.3g} from the reference; round-off explains up to {:.2g}", m.error,
-                          m.limit);
+        m.rule == Rule::zero ? fmt::format("must be exactly zero, but has the norm {:.3g}", m.error)
+                             : fmt::format("is {:.3g} from {}; round-off explains up to {:.2g}",
+                                           m.error, target.source, m.limit);
     const Index length = target.spec.shape.elements() / rows;
     return {fmt::format("row {} of {} {}", to_string(position_of(worst->first, positions)),
                         describe(c.key), fault),
@@ -122,7 +122,11 @@ double scale_of(const Array& c, const Array& r) {
 }
 
 Target calibrate(TensorSpec spec, Dtype working, Array r, const Array& p) {
-  const double noise = std::max(relative_error(p.values, r.values), unit_roundoff(working) / 2);
+  double noise = relative_error(p.values, r.values);
+  if (working == Dtype::fp64) {
+    noise = std::isfinite(noise) || !std::isfinite(norm(r.values)) ? noise * kFp64PerFp32 : 0;
+  }
+  noise = std::max(noise, unit_roundoff(working) / 2);
   const Index rows = rows_of(spec).elements();
   const double typical = distance(p.values, r.values) / std::sqrt(rows);
   std::vector<double> row_noise(rows);
@@ -130,21 +134,32 @@ Target calibrate(TensorSpec spec, Dtype working, Array r, const Array& p) {
     const Values exact = row(r, i, rows);
     row_noise[i] = std::max({distance(row(p, i, rows), exact), typical, noise * norm(exact)});
   }
-  const double scale_noise = std::abs(scale_of(p, r) - 1);
+  const double scale_noise = working == Dtype::fp64 ? 0 : std::abs(scale_of(p, r) - 1);
   return {std::move(spec), working, std::move(r), noise, std::move(row_noise), scale_noise};
+}
+
+Target assume_noise(TensorSpec spec, Dtype working, Array r, double noise) {
+  Array p = r;
+  for (double& value : p.values) value *= 1 + noise;
+  Target target = calibrate(std::move(spec), working, std::move(r), p);
+  target.scale_noise = 0;
+  return target;
 }
 
 void judge_tensor(const Assembled& c, const Target& target, Judgement& judgement) {
   if (!std::isfinite(target.noise)) {
-    return judgement.doubt(fmt::format("at step {}, {} is not finite in the reference either",
-                                       c.key.step, describe(c.key)));
+    return judgement.doubt(fmt::format("at step {}, {} is not finite in {} either", c.key.step,
+                                       describe(c.key), target.source));
   }
   if (target.noise > kMostNoise) {
     return judgement.doubt(fmt::format("at step {}, round-off alone moves {} by {:.1f}%",
                                        c.key.step, describe(c.key), 100 * target.noise));
   }
   const bool is_gradient = c.key.kind == Kind::gradient || c.key.kind == Kind::activation_gradient;
-  const Subject subject = subject_of(is_gradient ? Check::gradient : Check::activation, c.key);
+  const Subject subject = subject_of(is_state(c.key.kind) ? Check::update
+                                     : is_gradient        ? Check::gradient
+                                                          : Check::activation,
+                                     c.key);
   const Limits& limits = target.working == Dtype::bf16 ? kBf16Limits : kFp32Limits;
   const Measurement whole{
       Rule::tensor, relative_error(c.array.values, target.exact.values),
@@ -156,7 +171,13 @@ void judge_tensor(const Assembled& c, const Target& target, Judgement& judgement
         "at step {}, {} is off by {:.2g}, and has too few values to tell that from round-off",
         c.key.step, describe(c.key), whole.error));
   }
-  const auto explain = [&] { return explain_difference(c, target.exact, whole, "the reference"); };
+  if (target.working == Dtype::fp64 && whole.share() > 1 &&
+      whole.error <= limits.tensor * target.noise) {
+    return judgement.doubt(fmt::format(
+        "at step {}, {} is off by {:.2g}, but this workload magnifies round-off to {:.2g} there",
+        c.key.step, describe(c.key), whole.error, target.noise));
+  }
+  const auto explain = [&] { return explain_difference(c, target.exact, whole, target.source); };
   if (judgement.measure(subject, whole, explain)) judge_rows(c, target, subject, judgement);
 }
 

@@ -3,7 +3,8 @@
 #include "compare/assembly.h"
 
 // The rules for one tensor. c is the candidate's, r the reference's in fp64, and p the reference's
-// in the working precision: how far p is from r says how much round-off to expect.
+// in the working precision: how far p is from r says how much round-off to expect. For an fp64
+// candidate p is in fp32, and the noise is scaled down by the ratio of the two round-offs.
 namespace parity {
 
 // The relative error allowed anywhere in an fp64 run.
@@ -17,9 +18,14 @@ struct Target {
   double noise = 0;               // n = max(‖p − r‖ / ‖r‖, u/2)
   std::vector<double> row_noise;  // max(‖pᵢ − rᵢ‖, its RMS over rows, n‖rᵢ‖)
   double scale_noise = 0;         // |⟨p, r⟩ / ⟨r, r⟩ − 1|
+  bool is_lookup = false;         // the gradient of an embedding that is not tied
+  std::string_view source = "the reference";
 };
 
 Target calibrate(TensorSpec spec, Dtype working, Array r, const Array& p);
+
+// Where no second run can measure it.
+Target assume_noise(TensorSpec spec, Dtype working, Array r, double noise);
 
 // ‖c − r‖ / ‖r‖, and zero where both are zero.
 double relative_error(std::span<const double> c, std::span<const double> r);

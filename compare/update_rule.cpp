@@ -44,12 +44,12 @@ struct WorstElement {
     }
   }
 
-  bool judge(const Assembled& c, Judgement& judgement) const {
+  bool judge(const Assembled& c, Judgement& judgement,
+             std::string_view source = "AdamW on the run's own gradient") const {
     return judgement.measure(subject_of(Check::update, c.key), measurement, [&]() -> Explanation {
-      return {fmt::format("element {} of {} is {:.9g}, but AdamW gives {:.9g} from the run's own "
-                          "gradient",
+      return {fmt::format("element {} of {} is {:.9g}, but {} gives {:.9g}",
                           to_string(position_of(index, c.array.shape)), describe(c.key),
-                          c.array.values[index], expected),
+                          c.array.values[index], source, expected),
               c.ranks_holding([&](Index i) { return i == index; })};
     });
   }
@@ -110,6 +110,31 @@ void judge_update(const UpdateSpec& spec, const Array& gradient, const Optimizer
                   const OptimizerState& after, Judgement& judgement) {
   const auto redo = spec.master == Dtype::fp64 ? redo_update<long double> : redo_update<double>;
   redo(spec, gradient, before, after, judgement);
+}
+
+void judge_like_update(Dtype master, const Array& start, const OptimizerState& baseline,
+                       const OptimizerState& after, Judgement& judgement) {
+  const std::vector<double>& right = baseline.weight.array.values;
+  double largest_change = 0;
+  for (std::size_t i = 0; i < right.size(); ++i)
+    largest_change = std::max(largest_change, std::abs(right[i] - start.values[i]));
+
+  const double u = unit_roundoff(master);
+  WorstElement worst;
+  for (Index i = 0; i < std::ssize(right); ++i) {
+    const auto apart = [&](Assembled OptimizerState::* moment) {
+      const double a = (baseline.*moment).array.values[i];
+      const double b = (after.*moment).array.values[i];
+      return a == b ? 0 : std::abs(a - b) / std::max(std::abs(a), std::abs(b));
+    };
+    const double moments = apart(&OptimizerState::exp_avg) + apart(&OptimizerState::exp_avg_sq);
+    if (!std::isfinite(right[i] + moments)) continue;  // judge_tensor() has spoken of the moments
+    // Both runs round.
+    worst.see(i, after.weight.array.values[i], right[i],
+              2 * kWeightLimit * u * std::abs(right[i]) + std::numeric_limits<float>::min() +
+                  largest_change * (2 * kChangeLimit * u + 4 * moments));
+  }
+  worst.judge(after.weight, judgement, "the baseline's update");
 }
 
 }  // namespace parity

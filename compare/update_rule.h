@@ -23,4 +23,9 @@ struct OptimizerState {
 void judge_update(const UpdateSpec& spec, const Array& gradient, const OptimizerState& before,
                   const OptimizerState& after, Judgement& judgement);
 
+// For an optimizer whose settings are unknown: from one `start`, a weight must move as the
+// baseline's did, as closely as the moments of its element agree.
+void judge_like_update(Dtype master, const Array& start, const OptimizerState& baseline,
+                       const OptimizerState& after, Judgement& judgement);
+
 }  // namespace parity

@@ -34,7 +34,8 @@ std::vector<std::string> environment_with(const Environment& extra) {
 
 class Redirections {
  public:
-  explicit Redirections(const std::optional<Path>& output) {
+  explicit Redirections(const Command& command) {
+    const std::optional<Path>& output = command.output;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     if (output) {
@@ -42,6 +43,7 @@ class Redirections {
                                        O_WRONLY | O_CREAT | O_APPEND, 0666);
       posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
     }
+    if (command.folder) posix_spawn_file_actions_addchdir_np(&actions, command.folder->c_str());
     posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
   }
   Redirections(const Redirections&) = delete;
@@ -56,7 +58,7 @@ class Redirections {
 ChildProcess::ChildProcess(const Command& command) {
   std::vector<std::string> arguments = command.arguments;
   std::vector<std::string> entries = environment_with(command.extra_environment);
-  const Redirections redirections(command.output);
+  const Redirections redirections(command);
   const int error = posix_spawnp(&pid_, arguments.at(0).c_str(), &redirections.actions, nullptr,
                                  pointers_to(arguments).data(), pointers_to(entries).data());
   if (error != 0) {

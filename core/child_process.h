@@ -16,6 +16,7 @@ struct Command {
   std::vector<std::string> arguments;  // the first is looked for on the PATH
   Environment extra_environment;
   std::optional<Path> output;  // receives both of its streams, appended; else they are ours
+  std::optional<Path> folder;  // to run in; else ours
 };
 
 // A process that does not outlive this object.

@@ -13,12 +13,21 @@ struct Traits {
   double roundoff;
 };
 
-constexpr std::array<Traits, 5> kTraits{{
+constexpr std::array<Traits, 14> kTraits{{
     {Dtype::fp64, "fp64", 8, 0x1p-53},
     {Dtype::fp32, "fp32", 4, 0x1p-24},
     {Dtype::bf16, "bf16", 2, 0x1p-8},
     {Dtype::fp16, "fp16", 2, 0x1p-11},
     {Dtype::int64, "int64", 8, 0},
+    {Dtype::int32, "int32", 4, 0},
+    {Dtype::int16, "int16", 2, 0},
+    {Dtype::int8, "int8", 1, 0},
+    {Dtype::uint8, "uint8", 1, 0},
+    {Dtype::boolean, "bool", 1, 0},
+    {Dtype::fp8_e4m3, "fp8_e4m3", 1, 0x1p-4},
+    {Dtype::fp8_e5m2, "fp8_e5m2", 1, 0x1p-3},
+    {Dtype::complex64, "complex64", 8, 0x1p-24},
+    {Dtype::complex128, "complex128", 16, 0x1p-53},
 }};
 
 const Traits& traits_of(Dtype dtype) { return kTraits.at(static_cast<std::size_t>(dtype)); }

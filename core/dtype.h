@@ -9,8 +9,24 @@ namespace parity {
 
 using Index = std::int64_t;
 
-// Runs compute in the first three. fp16 only appears in stored weights, int64 in tokens.
-enum class Dtype : std::uint8_t { fp64, fp32, bf16, fp16, int64 };
+// Runs compute in the first three. fp16 only appears in stored weights, int64 in tokens, and the
+// rest in the calls of other trainers.
+enum class Dtype : std::uint8_t {
+  fp64,
+  fp32,
+  bf16,
+  fp16,
+  int64,
+  int32,
+  int16,
+  int8,
+  uint8,
+  boolean,
+  fp8_e4m3,
+  fp8_e5m2,
+  complex64,
+  complex128
+};
 
 std::string_view name_of(Dtype dtype);
 std::optional<Dtype> dtype_named(std::string_view name);

@@ -70,8 +70,9 @@ Array widen(const HostTensor& tensor) {
       return decode_all<std::uint16_t>(tensor, decode_fp16);
     case Dtype::int64:
       return decode_all<Index>(tensor, [](Index x) { return static_cast<double>(x); });
+    default:
+      throw std::logic_error("widen: no values have this dtype");
   }
-  throw std::logic_error("widen: unknown dtype");
 }
 
 HostTensor narrow(const Array& array, Dtype dtype) {

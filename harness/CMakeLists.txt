@@ -1,6 +1,7 @@
 parity_library(harness
-  SOURCES backends.cpp case_runner.cpp engine.cpp fault.cpp fault_decorators.cpp judge.cpp
-          matrix.cpp memory.cpp oracle.cpp recorded_rank.cpp
+  SOURCES backends.cpp case_runner.cpp commands.cpp engine.cpp fault.cpp fault_decorators.cpp
+          judge.cpp matrix.cpp memory.cpp oracle.cpp recorded_rank.cpp recorded_runs.cpp
+          recording.cpp trainer_command.cpp
           processes/crew.cpp processes/joined_job.cpp processes/launcher.cpp processes/lifeline.cpp
           processes/messages.cpp processes/own_processes.cpp processes/supervisor.cpp
           processes/unsupervised.cpp processes/worker.cpp

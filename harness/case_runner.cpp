@@ -43,7 +43,7 @@ void compare_with_uninterrupted(const Attempt& attempt, const Trace& resumed, co
   }
 }
 
-CaseResult run_and_judge(const Attempt& attempt, const Means& means, Files& files) {
+CaseResult run_and_judge_engine(const Attempt& attempt, const Means& means, Files& files) {
   CaseResult result{.checked_steps = attempt.checked_steps};
   const Ending ending = run_and_note_files(attempt, means, files);
   result.error = ending.error;
@@ -54,7 +54,7 @@ CaseResult run_and_judge(const Attempt& attempt, const Means& means, Files& file
                      {race->message, {race->rank}}});
   }
   const Trace trace(ending.traces);
-  judge_trace(trace, attempt.one, means.oracle, result, std::move(known));
+  judge_trace(trace, Candidate(attempt.one), means.oracle, result, std::move(known));
   for (const std::string& note : ending.seen.notes) result.judgement.note(note);
   if (ending.deadlock) result.judgement.fail(*ending.deadlock);
   const auto& resume = attempt.one.resume;
@@ -72,6 +72,11 @@ CaseResult run_and_judge(const Attempt& attempt, const Means& means, Files& file
   return result;
 }
 
+CaseResult run_and_judge(const Attempt& attempt, const Means& means, Files& files) {
+  return attempt.scenario.trainer ? run_trainer(attempt, means.trainer, means.oracle, files)
+                                  : run_and_judge_engine(attempt, means, files);
+}
+
 // A curve only says when a run went wrong. The tensors of that step and the one before say where.
 std::set<int> steps_to_explain(const CaseResult& result) {
   const Judgement& judgement = result.judgement;
@@ -86,6 +91,7 @@ std::set<int> steps_to_explain(const CaseResult& result) {
 
 CaseResult run_until_explained(Attempt& attempt, const Means& means, Files& files) {
   CaseResult first = run_and_judge(attempt, means, files);
+  if (first.evidence == Evidence::curves) return first;
   attempt.checked_steps.merge(steps_to_explain(first));
   if (attempt.checked_steps == first.checked_steps) return first;
 
@@ -107,7 +113,8 @@ CaseResult run_case(Attempt attempt, const Means& means, bool keep_traces) {
   } catch (const std::exception& error) {
     result.error = in_one_line(error);
   }
-  result.reference_curves = means.oracle.band(attempt.one.layout.dtype).reference;
+  result.reference_curves =
+      means.oracle.band(attempt.scenario.precision(attempt.one.layout)).reference;
 
   if (result.verdict() == Verdict::pass && !keep_traces) {
     std::error_code not_empty;
@@ -116,7 +123,7 @@ CaseResult run_case(Attempt attempt, const Means& means, bool keep_traces) {
       std::filesystem::remove(file.parent_path(), not_empty);
     }
     std::filesystem::remove(attempt.folder, not_empty);
-  } else if (!files.empty()) {
+  } else if (!files.empty() || attempt.scenario.trainer) {
     result.traces = attempt.folder;
   }
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

@@ -1,8 +1,6 @@
 #pragma once
 
-#include "compare/result.h"
-#include "harness/engine.h"
-#include "harness/oracle.h"
+#include "harness/trainer_command.h"
 
 namespace parity {
 
@@ -11,6 +9,7 @@ struct Means {
   Oracle& oracle;
   ThreadPool& pool;
   Workforce& workforce;
+  TrainerSetup trainer;
 };
 
 // Runs one case and judges it. Whatever goes wrong becomes its result. Its traces are kept unless

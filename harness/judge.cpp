@@ -6,24 +6,29 @@
 #include <fmt/core.h>
 
 #include "compare/gradient_rules.h"
+#include "compare/log_rules.h"
 #include "compare/protocol.h"
+#include "compare/state_chain.h"
 #include "compare/update_rule.h"
 #include "core/hash.h"
+#include "harness/recording.h"
 
 namespace parity {
 namespace {
 
 using StateKinds = std::array<Kind, 3>;
-using StateHashes = std::map<std::string, std::array<std::optional<std::uint64_t>, 3>>;
 
-StateHashes hashes_of_seed(const Weights& weights, Dtype master) {
-  StateHashes hashes;
+StateChain chain_from_seed(const Weights& weights, Dtype master) {
+  StateChain chain;
   for (const auto& [name, weight] : weights) {
     const Box box = Box::whole(weight.shape);
     const std::uint64_t zeros = hash_of(HostTensor::zeros(master, weight.shape), box);
-    hashes[name] = {hash_of(narrow(widen(weight), master), box), zeros, zeros};
+    chain.start_from(Kind::start_weight, name, hash_of(narrow(widen(weight), master), box),
+                     "the seed's");
+    chain.start_from(Kind::start_exp_avg, name, zeros, "zero");
+    chain.start_from(Kind::start_exp_avg_sq, name, zeros, "zero");
   }
-  return hashes;
+  return chain;
 }
 
 // Both ends of a call can agree on a dtype that the layout does not ask for. Totals such as the
@@ -48,23 +53,25 @@ std::optional<Finding> first_call_in_wrong_dtype(const Trace& trace, Dtype worki
 // Walks a run in the order in which data flows, so that causes are found before their effects.
 class Judge {
  public:
-  Judge(const Trace& trace, const Case& one, Oracle& oracle, CaseResult& result)
+  Judge(const Trace& trace, const Candidate& candidate, Oracle& oracle, CaseResult& result)
       : trace_(trace),
-        case_(one),
-        dtype_(one.layout.dtype),
-        master_(master_dtype(dtype_)),
+        candidate_(candidate),
+        dtype_(candidate.precision),
+        master_(master_dtype(candidate.one.layout.dtype)),
         training_(oracle.workload().training),
         weights_(weights_of(oracle.workload().model)),
         oracle_(oracle),
         result_(result),
         judgement_(result.judgement),
         logged_(trace),
-        last_state_(hashes_of_seed(oracle.seed().weights, master_)) {}
+        chain_(chain_from_seed(oracle.seed().weights, master_)) {}
 
   void run(std::vector<Finding> causes) {
     result_.curves = logged_.curves();
     std::optional<Finding> protocol_fault = first_protocol_fault(trace_);
-    if (auto wrong = first_call_in_wrong_dtype(trace_, dtype_)) causes.push_back(*wrong);
+    if (auto wrong =
+            candidate_.is_engine ? first_call_in_wrong_dtype(trace_, dtype_) : std::nullopt)
+      causes.push_back(*wrong);
     const auto report_causes = [&](int until_step) {
       const auto is_due = [&](const Finding& cause) { return cause.subject.step <= until_step; };
       for (const Finding& cause : causes) {
@@ -90,10 +97,12 @@ class Judge {
   }
 
  private:
-  const Layout& layout() const { return case_.layout_at(step_); }
+  const Layout& layout() const { return candidate_.one.layout_at(step_); }
 
   // A rank logs a step's last value after it has recorded all the step's tensors.
   bool is_finished() const {
+    if (!candidate_.is_engine && step_ < trace_.last_step_of_all_files())
+      return true;  // some may log nothing
     const Metric last = training_.validates_after(step_) ? Metric::val_loss : Metric::grad_norm;
     return trace_.complete() || logged_.ranks(last, step_) >= layout().world();
   }
@@ -130,35 +139,25 @@ class Judge {
   // Restarting the reference trusts the recorded state, so that state must be accounted for.
   void check_start_state(StepRecord& record) {
     for (const WeightSpec& weight : weights_) {
-      for (std::size_t i = 0; i < state_of(kStartState, weight.frozen).size(); ++i) {
-        const TensorSpec spec = spec_of(weight, kStartState[i]);
-        const auto hash = record.hash(spec);
-        const auto& expected = last_state_.at(weight.name)[i];
-        if (!hash || !expected || hash == expected) continue;
-        const std::string origin = step_ > 1 ? fmt::format("what step {} left", step_ - 1)
-                                   : i == 0  ? "the seed's"
-                                             : "zero";
-        Explanation explanation{fmt::format("{} is not {}", describe(spec.key), origin)};
-        judgement_.fail({subject_of(Check::state, spec.key), std::move(explanation)});
-      }
+      for (const Kind kind : state_of(kStartState, weight.frozen))
+        chain_.check_start(record, spec_of(weight, kind), judgement_);
     }
   }
 
   void remember_end_state(StepRecord& record) {
     for (const WeightSpec& weight : weights_) {
-      auto& hashes = last_state_.at(weight.name);
-      const auto before = hashes;
-      for (std::size_t i = 0; i < state_of(kEndState, weight.frozen).size(); ++i) {
-        hashes[i] = record.hash(spec_of(weight, kEndState[i]));
+      bool unchanged = true;
+      for (const Kind kind : state_of(kEndState, weight.frozen)) {
+        unchanged = chain_.remember_end(record, spec_of(weight, kind)) && unchanged;
       }
-      if (weight.frozen) {
-        if (!hashes[0] || hashes[0] == record.hash(spec_of(weight, Kind::start_weight))) continue;
+      if (weight.frozen && !unchanged) {
         const TensorKey key{step_, Kind::weight, weight.name};
         judgement_.fail(
             {subject_of(Check::update, key), {weight.name + " is frozen, but has changed"}});
       }
       // An update that changes nothing was probably skipped. Only the values can tell.
-      if (hashes == before && !result_.suspect_step && !result_.checked_steps.contains(step_)) {
+      if (!weight.frozen && unchanged && !result_.suspect_step &&
+          !result_.checked_steps.contains(step_)) {
         result_.suspect_step = step_;
       }
     }
@@ -175,9 +174,15 @@ class Judge {
     GradientRules together(step_, Index{now.dp} * now.fsdp * now.cp * now.microbatches, judgement_);
     NamedArrays gradients;
     for (const Target& target : targets->backward) {
-      if (now.recompute && target.spec.key.kind == Kind::activation_gradient)
-        check_recomputed(record, target.spec);
-      auto tensor = record.values(target.spec);
+      TensorSpec spec = target.spec;
+      if (spec.key.kind == Kind::gradient) {
+        spec.dtype = master_;
+      } else if (!candidate_.is_engine) {
+        continue;
+      } else if (now.recompute) {
+        check_recomputed(record, spec);
+      }
+      auto tensor = record.values(spec);
       if (!tensor) continue;
       judge_tensor(*tensor, target, judgement_);
       if (target.spec.key.kind != Kind::gradient) continue;
@@ -215,6 +220,7 @@ class Judge {
 
   void judge_forward(StepRecord& record, const PassTargets& targets, Metric metric) {
     for (const Target& target : targets.forward) {
+      if (!candidate_.is_engine) break;
       if (const auto tensor = record.values(target.spec)) judge_tensor(*tensor, target, judgement_);
     }
     if (const auto loss = logged(metric))
@@ -280,12 +286,20 @@ class Judge {
         hash = hash_more(hash, std::bit_cast<std::uint64_t>(value));
       }
     }
-    for (const auto& [name, hashes] : last_state_) hash = hash_more(hash, hashes[0].value_or(0));
-    return hash;
+    return chain_.digest(hash);
   }
 
   void note_what_was_not_exercised() {
     if (!judgement_.findings().empty()) return;
+    if (logged_.curves()[Metric::loss].rbegin()->first > training_.steps) {
+      judgement_.note(
+          fmt::format("the steps after training.steps = {} were not judged", training_.steps));
+    }
+    for (const Layout& one : candidate_.one.layouts()) {
+      if (one.sp && one.tp == 1) judgement_.note("sp and tp_overlap do nothing with tp = 1");
+      if (one.cp_method != CpMethod::ring && one.cp == 1)
+        judgement_.note("cp_method does nothing with cp = 1");
+    }
     if (!clipping_checked_ && std::isfinite(training_.clip_norm)) {
       judgement_.note(
           "no checked step clipped its gradients; lower training.clip_norm to test that");
@@ -299,7 +313,7 @@ class Judge {
   }
 
   const Trace& trace_;
-  const Case& case_;
+  const Candidate& candidate_;
   Dtype dtype_;
   Dtype master_;
   const TrainingConfig& training_;
@@ -309,7 +323,7 @@ class Judge {
   Judgement& judgement_;
   LoggedCurves logged_;
   std::map<Metric, std::optional<double>> logged_in_step_;
-  StateHashes last_state_;
+  StateChain chain_;
   int step_ = 0;
   bool clipping_checked_ = false;
   bool validation_checked_ = false;
@@ -317,9 +331,26 @@ class Judge {
 
 }  // namespace
 
-void judge_trace(const Trace& trace, const Case& one, Oracle& oracle, CaseResult& result,
+void judge_trace(const Trace& trace, const Candidate& candidate, Oracle& oracle, CaseResult& result,
                  std::vector<Finding> known) {
-  Judge(trace, one, oracle, result).run(std::move(known));
+  Judge(trace, candidate, oracle, result).run(std::move(known));
+}
+
+void judge_log(const Log& log, const Location& where, Dtype precision, const Oracle& oracle,
+               CaseResult& result) {
+  require_numbering(log, where, Numbering::steps);
+  const CurveBand& band = oracle.band(precision);
+  result.evidence = Evidence::curves;
+  result.checked_steps.clear();
+  result.curves = log.curves;
+  if (!judge_log(log, band, result.judgement)) {
+    throw InputError({where,
+                      fmt::format("the log has a loss at none of the steps 1 to {}",
+                                  oracle.workload().training.steps),
+                      "log every step; if the log counts them from 0, give --first-step 0"});
+  }
+  for (const std::string& note : log.notes) result.judgement.note(note);
+  note_curves_alone(log, band.reference, result.judgement);
 }
 
 }  // namespace parity

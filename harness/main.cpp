@@ -4,97 +4,61 @@
 #include <fmt/core.h>
 #include <malloc.h>
 
-#include "core/machine.h"
-#include "core/text.h"
-#include "harness/matrix.h"
-#include "harness/memory.h"
-#include "harness/processes/joined_job.h"
+#include "core/keeper.h"
+#include "harness/backends.h"
+#include "harness/commands.h"
 #include "harness/processes/own_processes.h"
+#include "harness/trainer_command.h"
 #include "reports/json.h"
-#include "reports/terminal.h"
-#include "scenarios/seed_folder.h"
 
 namespace parity {
 namespace {
 
-constexpr int kBadInput = 2;
+using command::Arguments;
 
-struct Arguments {
-  std::vector<std::string> scenarios;
-  Overrides overrides;
-  std::string out = "parity-out";
-  std::vector<std::string> faults;
-  int jobs = usable_cores();
-  double timeout = 60;
-  bool keep_traces = false;
-  bool json = false;
-};
-
-int report_errors(const Arguments& arguments, const std::function<int()>& command) {
-  try {
-    return command();
-  } catch (const InputError& error) {
-    fmt::print(stderr, "{}\n", error.what());
-    if (arguments.json) fmt::print("{}", to_json(error.problem()));
-  } catch (const std::exception& error) {
-    fmt::print(stderr, "parity: error: {}\n", printable(error.what()));
-  }
-  return kBadInput;
+void add_log_options(CLI::App& command, LogOptions& options) {
+  constexpr const char* kGroup = "Reading logs";
+  command
+      .add_option("--column", options.columns,
+                  "The column, key or tag of a metric, like loss=train/loss; repeatable")
+      ->allow_extra_args(false)
+      ->type_name("METRIC=NAME")
+      ->group(kGroup);
+  command
+      .add_option("--first-step", options.first_step,
+                  "The number that the log gives its first training step")
+      ->type_name("N")
+      ->group(kGroup);
+  command
+      .add_option_function<std::string>(
+          "--decimal", [&](const std::string& mark) { options.decimal = mark[0]; },
+          "The decimal mark")
+      ->check(CLI::IsMember({".", ","}))
+      ->type_name("MARK")
+      ->group(kGroup);
 }
 
-int judge(const Arguments& arguments, const Recruit& recruit) {
-  const Path result_file = Path(arguments.out) / "result.json";
-  // Whatever happens from here on, an earlier run's verdict must not be taken for this one's.
-  std::error_code absent;
-  if (is_result(result_file)) std::filesystem::remove(result_file, absent);
-  Workforce& workforce = recruit();
-  if (std::filesystem::exists(result_file, absent)) {
-    throw InputError({result_file.string(),
-                      "this file exists, and parity did not write it or cannot remove it",
-                      "choose another folder with --out, or move the file away"});
-  }
-
-  MatrixOptions options{arguments.out, usable_cores(), arguments.jobs, arguments.keep_traces};
-  options.progress = [](const std::string& line) { fmt::print(stderr, "{}\n", line); };
-  for (const std::string& fault : arguments.faults) options.faults.push_back(parse_fault(fault));
-  std::vector<Scenario> scenarios;
-  for (const std::string& path : arguments.scenarios) {
-    scenarios.push_back(read_scenario(path, arguments.overrides));
-  }
-
-  make_folder(options.out);
-  const RunResult result = run_matrix(scenarios, options, workforce);
-  const std::string json = to_json(result);
-  fmt::print("{}", arguments.json ? json : "\n" + to_text(result));
-  write_atomically(result_file, [&](std::ostream& file) { file << json; });
-  return exit_status(result.verdict());
+void add_result_options(CLI::App& command, Arguments& arguments) {
+  command
+      .add_option("--out", arguments.out, "Receives result.json, and the traces of failed cases")
+      ->capture_default_str()
+      ->type_name("DIR");
+  command.add_flag("--json", arguments.json, "Prints result.json instead of the table");
+  add_log_options(command, arguments.log_options);
+  command.footer("Exit status: 0 pass, 1 fail, 2 bad input or error, 3 inconclusive.");
 }
 
-int run(const Arguments& arguments) {
-  const auto launcher = find_launcher();
-  // One process may start others, except that mpirun refuses to run under itself.
-  if (!launcher || (launcher->processes == 1 && launcher->mpi != Launcher::Mpi::present)) {
-    OwnProcesses workforce(arguments.timeout);
-    return judge(arguments, [&]() -> Workforce& { return workforce; });
-  }
-  return take_part_in_job(*launcher, arguments.out, arguments.timeout, [&](const Recruit& recruit) {
-    return report_errors(arguments, [&] { return judge(arguments, recruit); });
-  });
+void add_recordings(CLI::App& command, Arguments& arguments, int most) {
+  command.add_option("run", arguments.recordings, "A folder of traces, a trace or a log")
+      ->required()
+      ->expected(1, most)
+      ->allow_extra_args(most != 1)
+      ->type_name("PATH");
 }
 
-int seed(const Arguments& arguments) {
-  const Scenario scenario = read_scenario(arguments.scenarios.front(), arguments.overrides);
-  std::error_code absent;
-  if (scenario.seed_dir && std::filesystem::equivalent(*scenario.seed_dir, arguments.out, absent)) {
-    throw InputError({"--out " + arguments.out,
-                      "this is the scenario's own seed_dir, whose other batches would be lost",
-                      "choose another folder"});
-  }
-  require_memory_for_seed(scenario, usable_memory());
-  write_seed_folder(arguments.out, scenario.workload,
-                    make_seed(scenario.workload, scenario.seed_dir));
-  fmt::print("wrote the seed to {}\n", printable(arguments.out));
-  return 0;
+void add_dtype(CLI::App& command, Arguments& arguments) {
+  command.add_option("--dtype", arguments.dtype, "What the run computes in: fp64, fp32 or bf16")
+      ->type_name("DTYPE");
 }
 
 void add_scenario_options(CLI::App& command, Arguments& arguments, int most_scenarios) {
@@ -115,13 +79,12 @@ void add_scenario_options(CLI::App& command, Arguments& arguments, int most_scen
       ->type_name("KEY=VALUE");
 }
 
-CLI::App& add_run(CLI::App& app, Arguments& arguments) {
-  CLI::App& command = *app.add_subcommand("run", "Runs every case and judges it");
+void add_run(CLI::App& command, Arguments& arguments) {
   add_scenario_options(command, arguments, -1);
-  command.add_option("--out", arguments.out, "Receives result.json and the traces of failed cases")
-      ->capture_default_str()
-      ->type_name("DIR");
-  command.add_option("--jobs", arguments.jobs, "Cases to run at once; the default is one a core")
+  add_result_options(command, arguments);
+  command
+      .add_option("--jobs", arguments.jobs,
+                  "Cases to run at once; the default is one a core, or one [trainer]")
       ->check(CLI::Range(1, 4096).description(""))
       ->type_name("N");
   command
@@ -136,16 +99,54 @@ CLI::App& add_run(CLI::App& app, Arguments& arguments) {
       ->allow_extra_args(false)
       ->type_name("FAULT");
   command.add_flag("--keep-traces", arguments.keep_traces, "Keeps the traces of passing cases too");
-  command.add_flag("--json", arguments.json, "Prints result.json instead of the table");
-  command.footer("Exit status: 0 pass, 1 fail, 2 bad input or error, 3 inconclusive.");
-  return command;
 }
 
-void add_seed(CLI::App& app, Arguments& arguments) {
-  CLI::App& command = *app.add_subcommand("seed", "Writes a scenario's weights and batches");
+void add_seed(CLI::App& command, Arguments& arguments) {
   add_scenario_options(command, arguments, 1);
   command.add_option("--out", arguments.out, "The folder to write")->required()->type_name("DIR");
 }
+
+void add_check(CLI::App& command, Arguments& arguments) {
+  add_scenario_options(command, arguments, 1);
+  add_recordings(command, arguments, 1);
+  add_dtype(command, arguments);
+  add_result_options(command, arguments);
+}
+
+void add_compare(CLI::App& command, Arguments& arguments) {
+  command.add_option("baseline", arguments.baseline, "The run that is taken to be right")
+      ->required()
+      ->type_name("PATH");
+  add_recordings(command, arguments, -1);
+  auto* noise = command
+                    .add_option("--noise", arguments.noise,
+                                "The baseline again in a wider dtype, to measure round-off")
+                    ->type_name("PATH");
+  command.add_flag("--bitwise", arguments.bitwise, "Allows no difference at all")->excludes(noise);
+  add_dtype(command, arguments);
+  add_result_options(command, arguments);
+}
+
+void add_show(CLI::App& command, Arguments& arguments) {
+  add_recordings(command, arguments, 1);
+  command.add_flag("--json", arguments.json, "Prints JSON instead of the table");
+  add_log_options(command, arguments.log_options);
+}
+
+struct Subcommand {
+  const char* name;
+  const char* purpose;
+  void (*add_options)(CLI::App&, Arguments&);
+  int (*run)(const Arguments&);
+};
+constexpr std::array<Subcommand, 5> kSubcommands{{
+    {"run", "Runs every case and judges it", add_run, command::run},
+    {"seed", "Writes a scenario's weights and batches", add_seed, command::seed},
+    {"check", "Judges a trace or a log against a scenario's reference", add_check, command::check},
+    {"compare", "Judges traces or logs against another run, of any model", add_compare,
+     command::compare},
+    {"show", "Prints what was read from a trace or a log", add_show, command::show},
+}};
 
 int dispatch(int argc, char** argv) {
   Arguments arguments;
@@ -153,10 +154,10 @@ int dispatch(int argc, char** argv) {
   app.set_version_flag("--version", fmt::format("parity {}\ndevices: {}\ntransports: {}", version(),
                                                 built_devices(), built_transports()));
   app.require_subcommand(1);
-  const CLI::App& run_command = add_run(app, arguments);
-  add_seed(app, arguments);
+  for (const Subcommand& one : kSubcommands)
+    one.add_options(*app.add_subcommand(one.name, one.purpose), arguments);
   const CLI::App& rank_command = *app.add_subcommand("rank")->group("");
-  return report_errors(arguments, [&] {
+  return command::report_errors(arguments, [&] {
     try {
       app.parse(argc, argv);
     } catch (const CLI::Success& request) {
@@ -168,7 +169,8 @@ int dispatch(int argc, char** argv) {
                         "see parity --help, or parity run --help"});
     }
     if (rank_command.parsed()) return serve_own_supervisor();
-    return run_command.parsed() ? run(arguments) : seed(arguments);
+    const auto was_typed = [&](const Subcommand& one) { return app.got_subcommand(one.name); };
+    return std::ranges::find_if(kSubcommands, was_typed)->run(arguments);
   });
 }
 
@@ -184,9 +186,10 @@ void keep_freed_memory() {
 }  // namespace parity
 
 int main(int argc, char** argv) try {
+  if (argc > 2 && argv[1] == parity::kKeepCommand) parity::keep(argv + 2);
   parity::keep_freed_memory();
   return parity::dispatch(argc, argv);
 } catch (const std::exception& error) {
   (void)std::fprintf(stderr, "parity: error: %s\n", error.what());
-  return parity::kBadInput;
+  return parity::command::kBadInput;
 }

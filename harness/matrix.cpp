@@ -53,8 +53,11 @@ class Matrix {
     const Seed seed = make_seed(workload, scenario.seed_dir);
     std::set<Dtype> dtypes;
     for (const Case& one : scenario.cases) {
-      if (!one.skipped) dtypes.insert(one.layout.dtype);
+      if (!one.skipped) dtypes.insert(scenario.precision(one.layout));
     }
+    const TrainerSetup trainer{options_.out / (prefix + "seed"), options_.log_options};
+    if (scenario.trainer)
+      write_seed_of(scenario, seed, trainer.seed_dir, "--out " + options_.out.string());
     options_.progress(fmt::format("{}: training the reference for {}, and measuring its round-off",
                                   printable(scenario.source.path),
                                   counted(workload.training.steps, "step")));
@@ -70,7 +73,7 @@ class Matrix {
         const std::set<int> checked =
             scenario.checked_steps.value_or(oracle.default_checked_steps(one));
         result = run_case({scenario, seed, one, checked, options_.faults, folder},
-                          {oracle, pool_, workforce_}, options_.keep_traces);
+                          {oracle, pool_, workforce_, trainer}, options_.keep_traces);
       }
       result.name = name;
       result.layout_json = to_json(one);
@@ -92,15 +95,33 @@ class Matrix {
 
 }  // namespace
 
+void write_seed_of(const Scenario& scenario, const Seed& seed, const Path& folder,
+                   const Location& asked) {
+  std::error_code absent;
+  if (scenario.seed_dir && std::filesystem::equivalent(*scenario.seed_dir, folder, absent)) {
+    throw InputError({asked,
+                      "this is the scenario's own seed_dir, whose other batches would be lost",
+                      "choose another folder"});
+  }
+  write_seed_folder(folder, scenario.workload, seed);
+}
+
 RunResult run_matrix(const std::vector<Scenario>& scenarios, const MatrixOptions& options,
                      Workforce& workforce) {
   const std::vector<std::string> prefixes = prefixes_of(scenarios);
   std::vector<MemoryPlan> plans;
   Index total = 0;
   for (const Scenario& scenario : scenarios) {
-    require_backends(scenario, workforce);
-    plans.push_back(
-        plan_memory(scenario, options.jobs, usable_memory(), workforce.starts_processes()));
+    if (!scenario.trainer) {
+      require_backends(scenario, workforce);
+    } else if (!options.faults.empty()) {
+      throw InputError(
+          {"--inject " + options.faults.front().text,
+           "faults are planted in the built-in engine, and the scenario has a [trainer]",
+           "remove the option, or the table"});
+    }
+    const int jobs = options.jobs.value_or(scenario.trainer ? 1 : options.threads);
+    plans.push_back(plan_memory(scenario, jobs, usable_memory(), workforce.starts_processes()));
     total += std::ssize(scenario.cases);
   }
 

@@ -101,6 +101,7 @@ MemoryPlan plan_memory(const Scenario& scenario, int jobs, double available,
   for (const Case& one : scenario.cases) {
     if (one.skipped) continue;
     for (const Layout& layout : one.layouts()) {
+      if (scenario.trainer) break;  // its memory is its own affair
       if (layout.transport == TransportKind::local) {
         each = std::max(each, sizes.engine_bytes(layout));
       } else if (starts_processes) {  // each has the whole seed

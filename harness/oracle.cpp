@@ -23,14 +23,15 @@ int jittered_runs(int steps) {
 
 double jitter_size(Dtype dtype) { return unit_roundoff(dtype) * (dtype == Dtype::bf16 ? 0.5 : 2); }
 
-// The reference in fp64 and in the working precision.
+// The reference in fp64 and in the working precision, for which fp32 stands in if that is fp64.
 class Evaluations {
  public:
   Evaluations(int step, Dtype working, ThreadPool& pool,
               const std::function<Evaluation(Dtype)>& evaluate)
-      : step_(step), working_(working), runs_(working == Dtype::fp64 ? 1 : 2) {
-    pool.for_each(std::ssize(runs_),
-                  [&](Index i) { runs_[i] = evaluate(i == 0 ? Dtype::fp64 : working); });
+      : step_(step), working_(working), runs_(2) {
+    pool.for_each(std::ssize(runs_), [&](Index i) {
+      runs_[i] = evaluate(i == 0 ? Dtype::fp64 : std::max(working, Dtype::fp32));
+    });
   }
 
   Index blocks() const { return std::ssize(runs_.front().blocks); }
@@ -148,6 +149,8 @@ std::shared_ptr<const PassTargets> Oracle::training(int step, const RecordedWeig
       targets.backward.push_back(both.block(i, Kind::activation_gradient));
       while (!pending.empty() && lies_in(pending.back().name, both.block_name(i))) {
         targets.backward.push_back(both.gradient(pending.back().name));
+        targets.backward.back().is_lookup = pending.back().name == "model.embed_tokens.weight" &&
+                                            !workload_.model.tie_word_embeddings;
         pending.pop_back();
       }
     }

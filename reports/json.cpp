@@ -62,7 +62,8 @@ Json json_of(const CaseResult& result) {
             {"layout", Json::parse(result.layout_json)},
             {"verdict", name_of(result.verdict())},
             {"reason", text_or_null(result.reason().value_or(""))},
-            {"evidence", "tensors"},
+            {"output", text_or_null(result.output)},
+            {"evidence", name_of(result.evidence)},
             {"checked_steps", result.checked_steps},
             {"curves", json_of(result.curves)},
             {"reference_curves", json_of(result.reference_curves)},
@@ -91,8 +92,14 @@ std::string_view version() { return PARITY_VERSION; }
 
 std::string to_json(const RunResult& result) {
   Json json = heading(result.verdict());
+  json["baseline"] = text_or_null(result.baseline.value_or(""));
   for (const CaseResult& one : result.cases) json["cases"].push_back(json_of(one));
   return written(json);
+}
+
+std::string to_json(std::string_view format, const Curves& curves,
+                    const std::vector<std::string>& notes) {
+  return written({{"read_as", format}, {"curves", json_of(curves)}, {"notes", notes}});
 }
 
 bool is_result(const Path& file) {

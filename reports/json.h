@@ -15,6 +15,10 @@ std::string to_json(const RunResult& result);
 // The result of a run that bad input kept from starting.
 std::string to_json(const Problem& problem);
 
+// What was read from a trace or a log.
+std::string to_json(std::string_view format, const Curves& curves,
+                    const std::vector<std::string>& notes);
+
 // Whether a file is a result.json of any version.
 bool is_result(const Path& file);
 

@@ -1,6 +1,7 @@
 #include "reports/terminal.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include <fmt/format.h>
 
@@ -30,27 +31,11 @@ Row row_of(const CaseResult& result) {
           last_value(result.curves[Metric::loss]),
           last_value(result.curves[Metric::val_loss]),
           worst_share(result.judgement),
-          result.skipped ? "-" : "tensors",
+          result.skipped ? "-" : std::string(name_of(result.evidence)),
           std::string(name_of(result.verdict()))};
 }
 
-std::string table(const RunResult& result) {
-  std::vector<Row> rows{
-      {"case", "loss", "val_loss", "worst share of a limit", "evidence", "verdict"}};
-  const Curves* reference = nullptr;
-  for (const CaseResult& one : result.cases) {
-    // Each scenario has its own reference.
-    const Curves& curves = one.reference_curves;
-    const Row row{"reference (fp64)", last_value(curves[Metric::loss]),
-                  last_value(curves[Metric::val_loss])};
-    if (!curves[Metric::loss].empty() &&
-        (reference == nullptr || last_value((*reference)[Metric::loss]) != row[1])) {
-      reference = &curves;
-      rows.push_back(row);
-    }
-    rows.push_back(row_of(one));
-  }
-
+std::string aligned(const std::vector<Row>& rows) {
   std::array<std::size_t, std::tuple_size_v<Row>> widths{};
   for (const Row& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
@@ -62,6 +47,27 @@ std::string table(const RunResult& result) {
     text.append(trimmed(line)).append("\n");
   }
   return text;
+}
+
+std::string table(const RunResult& result) {
+  std::vector<Row> rows{
+      {"case", "loss", "val_loss", "worst share of a limit", "evidence", "verdict"}};
+  const Curves* reference = nullptr;
+  for (const CaseResult& one : result.cases) {
+    // Each scenario has its own reference.
+    const Curves& curves = one.reference_curves;
+    const Row row{
+        result.baseline ? printable(*result.baseline) + " (baseline)" : "reference (fp64)",
+        last_value(curves[Metric::loss]), last_value(curves[Metric::val_loss])};
+    if (!curves[Metric::loss].empty() &&
+        (reference == nullptr || last_value((*reference)[Metric::loss]) != row[1])) {
+      reference = &curves;
+      rows.push_back(row);
+    }
+    rows.push_back(row_of(one));
+  }
+
+  return aligned(rows);
 }
 
 std::string describe(const Finding& finding) {
@@ -85,6 +91,11 @@ std::string details(const CaseResult& result) {
     const Index more = std::ssize(findings) - shown + result.judgement.findings_omitted();
     if (more > 0) text += fmt::format("  and {}\n", counted(more, "more finding"));
   }
+  if (result.error && result.verdict() == Verdict::fail)
+    text += fmt::format("  then: {}\n", printable(*result.error));
+  std::istringstream output(result.output);
+  for (std::string line; std::getline(output, line);)
+    text += fmt::format("  | {}\n", printable(line));
   if (result.traces && !text.empty()) {
     text += fmt::format("  traces: {}\n", printable(result.traces->string()));
   }
@@ -95,9 +106,10 @@ std::string details(const CaseResult& result) {
 std::string notes(const RunResult& result) {
   std::map<std::string, Index> counts;
   for (const CaseResult& one : result.cases) {
-    for (const std::string& note : one.judgement.notes()) ++counts[note];
+    const std::vector<std::string>& own = one.judgement.notes();
+    for (const std::string& note : std::set(own.begin(), own.end())) ++counts[note];
     const Index steps = std::ssize(one.curves[Metric::loss]);
-    if (one.verdict() == Verdict::pass &&
+    if (one.verdict() == Verdict::pass && one.evidence == Evidence::tensors && !result.baseline &&
         std::distance(one.checked_steps.lower_bound(1), one.checked_steps.end()) < steps) {
       ++counts[fmt::format(
           "tensors were compared at steps {} of {}; check.steps = \"all\" compares all",
@@ -129,6 +141,22 @@ std::string summary(const RunResult& result) {
 std::string progress_line(const CaseResult& result, Index finished, Index total) {
   return fmt::format("[{}/{}] {}: {} ({:.1f} s)", finished, total, printable(result.name),
                      name_of(result.verdict()), result.seconds);
+}
+
+std::string to_text(std::string_view format, const Curves& curves,
+                    const std::vector<std::string>& notes) {
+  std::map<int, Row> by_step;
+  for (const Metric metric : kMetrics) {
+    for (const auto& [step, value] : curves[metric]) {
+      by_step.try_emplace(step, Row{std::to_string(step)})
+          .first->second.at(1 + static_cast<int>(metric)) = fmt::format("{:.9g}", value);
+    }
+  }
+  std::vector<Row> rows{{"step", "loss", "grad_norm", "val_loss"}};
+  for (auto& [step, row] : by_step) rows.push_back(std::move(row));
+  std::string text = fmt::format("{}\nread as: {}\n", aligned(rows), printable(format));
+  for (const std::string& note : notes) text += fmt::format("note: {}\n", printable(note));
+  return text;
 }
 
 std::string to_text(const RunResult& result) {

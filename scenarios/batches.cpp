@@ -25,7 +25,9 @@ class DrawnBatches final : public BatchSource {
  public:
   explicit DrawnBatches(const Workload& workload)
       : seed_(workload.seed), model_(workload.model), data_(workload.data) {
-    if (data_.tokens) read_tokens(*data_.tokens, workload.training.steps);
+    if (!data_.tokens) return;
+    read_tokens(*data_.tokens, workload.training.steps);
+    check_tokens(*data_.tokens, workload.training.steps);
   }
 
   Batch train(int step, Range rows) const override {
@@ -61,6 +63,32 @@ class DrawnBatches final : public BatchSource {
              file_tokens_.size(), steps, kValidationBatches, data_.global_batch, data_.seq_len,
              needed),
          "lower training.steps, global_batch or seq_len, or use a longer file"});
+  }
+
+  void check_tokens(const Path& path, int steps) const {
+    const Index placeholder = model_.vision.image_token_id;
+    const auto taken = std::ranges::find(file_tokens_, placeholder);
+    if (model_.family == Family::llava &&
+        (taken != file_tokens_.end() || data_.eos_token_id == placeholder)) {
+      throw InputError(
+          {path.string(),
+           fmt::format("the text uses the token {}, which is the placeholder of an image",
+                       placeholder),
+           "set model.image_token_id to an id that the file does not have"});
+    }
+    if (!data_.packed || model_.family == Family::eagle) return;
+    for (int place = 0; place < kValidationBatches + steps; ++place) {
+      const Range rows{0, data_.global_batch};
+      const int step = place - kValidationBatches + 1;
+      const Which which =
+          step > 0 ? Which{"train", step, place} : Which{"validation", place, place};
+      if (make(which, rows).label_count() > 0) continue;
+      throw InputError(
+          {path.string(),
+           fmt::format("batch {} of the file has only ends of documents, so it has no loss",
+                       place + 1),
+           "check data.eos_token_id"});
+    }
   }
 
   // Each row ignores a random prefix of its labels: unequal counts tell a mean over tokens from a

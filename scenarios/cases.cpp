@@ -15,13 +15,6 @@ namespace {
 constexpr std::size_t kMaxCases = 100'000;
 constexpr Index kMaxCount = 16384;
 
-Dtype read_dtype(const Setting& setting) {
-  constexpr std::array<std::string_view, 6> kNames{"fp64",    "fp32",    "bf16",
-                                                   "float64", "float32", "bfloat16"};
-  constexpr std::array kDtypes{Dtype::fp64, Dtype::fp32, Dtype::bf16};
-  return kDtypes.at(setting.choice(kNames) % kDtypes.size());
-}
-
 void read_schedule(const Setting& setting, Layout& layout) {
   const auto* text = std::get_if<std::string>(&setting.value);
   if (text == nullptr || !lowercase(*text).ends_with(".csv")) {
@@ -87,11 +80,20 @@ Case read_case(Settings keys) {
     if (change.key.starts_with("resume_")) change.reject("would resume twice", "remove the key");
     keys.set(change.key, change);
   }
-  const Layout changed = read_layout(keys);
+  Layout changed = read_layout(keys);
+  const auto turns_sp_off = [](const Setting& change) {
+    return change.key == "sp" && !change.flag();
+  };
+  if (changed.tp_overlap && std::ranges::any_of(changes->table(), turns_sp_off)) {
+    changes->reject("turns sp off, which tp_overlap needs", "add tp_overlap = false");
+  }
+  const auto& file = one.layout.schedule_file;
+  if (file && changed.schedule_file && changed.schedule_file->path == file->path)
+    changed.schedule_file = file;
   if (changed.dtype != one.layout.dtype) {
     changes->reject("changes the dtype", "a run's limits are those of one dtype; remove the key");
   }
-  if (to_json(changed) == to_json(one.layout)) return one;
+  if (changed == one.layout) return one;
   resume.layout = changed;
   one.name += "-as-" + name_of(changed);
   return one;
@@ -186,6 +188,13 @@ std::vector<Case> cases_of(const Settings& defaults, const Settings& table,
 
 }  // namespace
 
+Dtype read_dtype(const Setting& setting) {
+  constexpr std::array<std::string_view, 6> kNames{"fp64",    "fp32",    "bf16",
+                                                   "float64", "float32", "bfloat16"};
+  constexpr std::array kDtypes{Dtype::fp64, Dtype::fp32, Dtype::bf16};
+  return kDtypes.at(setting.choice(kNames) % kDtypes.size());
+}
+
 std::string to_json(const Case& one) {
   std::string json = to_json(one.layout);
   if (!one.resume) return json;
@@ -209,7 +218,9 @@ std::vector<Case> read_cases(const Settings& defaults, std::span<const Settings>
         throw InputError({next.where,
                           fmt::format("the case {} is already given at {}", next.name,
                                       to_string(earlier->second)),
-                          "remove one of them"});
+                          next.layout.schedule_file
+                              ? "remove one of them, or give their schedule files different names"
+                              : "remove one of them"});
       }
       cases.push_back(std::move(next));
     }

@@ -42,6 +42,9 @@ struct Case {
   }
 };
 
+// One of the three that runs compute in.
+Dtype read_dtype(const Setting& setting);
+
 // Every layout key, as a JSON object.
 std::string to_json(const Case& one);
 

@@ -7,16 +7,23 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "core/hash.h"
+
 namespace parity {
 namespace {
 
 // A case's name is also that of a folder.
 std::string name_part(const Layout& layout) {
   if (!layout.schedule_file) return layout.schedule_name();
-  std::string name = layout.schedule_file->path.stem().string().substr(0, 60);
+  std::string name = layout.schedule_file->path.stem().string().substr(0, 30);
   std::ranges::replace_if(
       name, [](unsigned char c) { return c > 127 || std::isalnum(c) == 0; }, '_');
   return name + "_csv";
+}
+
+std::string depths_part(const Layout& layout) {
+  const std::string depths = fmt::format("{}", fmt::join(layout.layers_per_stage, "_"));
+  return depths.size() <= 16 ? depths : fmt::format("_{:08x}", hash_more(0, depths) >> 32);
 }
 
 }  // namespace
@@ -60,8 +67,7 @@ std::string name_of(const Layout& layout) {
   if (!layout.schedule_file) {
     count("stages_per_rank", layout.stages_per_rank, default_stages_per_rank(layout.schedule));
   }
-  word(!layout.layers_per_stage.empty(),
-       fmt::format("layers{}", fmt::join(layout.layers_per_stage, "_")));
+  word(!layout.layers_per_stage.empty(), "layers" + depths_part(layout));
   count("encoder_stages", layout.encoder_stages, usual.encoder_stages);
   count("microbatches", layout.microbatches, usual.microbatches);
   word(layout.cp_method != usual.cp_method, name_of(layout.cp_method));

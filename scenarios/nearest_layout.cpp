@@ -117,8 +117,12 @@ class Search {
 }  // namespace
 
 NearestLayout nearest_layout(const Layout& impossible, const Workload& workload) {
-  const auto found = Search(workload).from(impossible);
+  auto found = Search(workload).from(impossible);
   if (!found) return {{.dtype = impossible.dtype}, "no key but dtype"};
+  if (impossible.schedule_file && !found->layout.schedule_file) {  // it gave these two
+    found->changes["pp"] = fmt::format("pp = {}", found->layout.pp);
+    found->changes["microbatches"] = fmt::format("microbatches = {}", found->layout.microbatches);
+  }
   std::vector<std::string> changes;
   for (const auto& [key, change] : found->changes) changes.push_back(change);
   return {found->layout, fmt::format("{}", fmt::join(changes, ", "))};

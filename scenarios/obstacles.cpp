@@ -89,6 +89,14 @@ Found rows_obstacle(const Layout& layout, const Workload& workload) {
                                divisors_of(rows)));
   }
   if (rows / ranks % layout.microbatches == 0) return {};
+  if (layout.schedule_file) {
+    Obstacle obstacle =
+        refusal({{"dp", layout.dp}, {"fsdp", layout.fsdp}, {"microbatches", layout.microbatches}},
+                fmt::format("{} fixes the microbatches; make global_batch a multiple of {}",
+                            layout.schedule_name(), ranks * layout.microbatches));
+    obstacle.keys.emplace_back("schedule");
+    return obstacle;
+  }
   return refusal({{"dp", layout.dp}, {"fsdp", layout.fsdp}, {"microbatches", layout.microbatches}},
                  fmt::format("microbatches have equally many rows; set microbatches to one of {}",
                              divisors_of(rows / ranks)));
@@ -139,33 +147,36 @@ Found family_obstacle(const Layout& layout, const Workload& workload) {
                   "set 1 to give the encoder a stage, or 0 to share one with the first layers"};
 }
 
-Found file_obstacle(const Layout& layout) {
+Found file_obstacle(const Layout& layout, const Workload& /*workload*/) {
+  if (!layout.schedule_file) return {};
   const ScheduleFile& file = *layout.schedule_file;
   const auto ranks = std::ssize(file.schedule.actions);
   if (layout.pp != ranks) {
     return Obstacle{{"pp", "schedule"},
                     fmt::format("pp = {}, but {} has {}", layout.pp, layout.schedule_name(),
                                 counted(ranks, "row")),
-                    "remove pp: the file gives it"};
+                    fmt::format("the file gives pp; remove the key, or set it to {}", ranks)};
   }
   if (layout.microbatches != file.microbatches) {
     return Obstacle{{"microbatches", "schedule"},
                     fmt::format("microbatches = {}, but {} runs {}", layout.microbatches,
                                 layout.schedule_name(), file.microbatches),
-                    "remove microbatches: the file gives it"};
+                    fmt::format("the file gives microbatches; remove the key, or set it to {}",
+                                file.microbatches)};
   }
   if (layout.stages_per_rank == ceil_div(layout.stages(), ranks)) return {};
   return Obstacle{{"stages_per_rank"},
                   fmt::format("stages_per_rank = {}, but {} has {} on {}", layout.stages_per_rank,
                               layout.schedule_name(), counted(layout.stages(), "stage"),
                               counted(ranks, "rank")),
-                  "remove stages_per_rank: the file gives it"};
+                  fmt::format("the file gives stages_per_rank; remove the key, or set it to {}",
+                              ceil_div(layout.stages(), ranks))};
 }
 
 // The limits are PyTorch's, so that a layout means the same in both.
 Found schedule_obstacle(const Layout& layout, const Workload& /*workload*/) {
   using enum ScheduleKind;
-  if (layout.schedule == from_file) return file_obstacle(layout);
+  if (layout.schedule == from_file) return {};
   const std::string name = layout.schedule_name();
   const bool interleaves =
       layout.schedule == interleaved || layout.schedule == interleaved_zero_bubble;
@@ -232,17 +243,21 @@ Found layers_obstacle(const Layout& layout, const Workload& workload) {
       layout.schedule_file
           ? layout.schedule_name() + " has"
           : fmt::format("pp {} × stages_per_rank {} =", layout.pp, layout.stages_per_rank);
-  return Obstacle{{"pp", "stages_per_rank", "schedule"},
-                  fmt::format("{} {} stages, but the model has {}", stages, layout.stages(),
-                              counted(layers, "layer")),
-                  "each stage holds a layer; lower pp or stages_per_rank, or add layers"};
+  return Obstacle{
+      {"pp", "stages_per_rank", "schedule"},
+      fmt::format(
+          "{} {} stages{}, but the model has {}", stages, layout.stages(),
+          layout.encoder_stages == 0 ? "" : fmt::format(", {} of them for the decoder", decoding),
+          counted(layers, "layer")),
+      "each stage holds a layer; lower pp or stages_per_rank, or add layers"};
 }
 
 }  // namespace
 
 std::optional<Obstacle> find_obstacle(const Layout& layout, const Workload& workload) {
-  for (const auto find : {backend_obstacle, size_obstacle, family_obstacle, heads_obstacle,
-                          rows_obstacle, positions_obstacle, layers_obstacle, schedule_obstacle}) {
+  for (const auto find :
+       {backend_obstacle, size_obstacle, family_obstacle, heads_obstacle, file_obstacle,
+        rows_obstacle, positions_obstacle, layers_obstacle, schedule_obstacle}) {
     if (Found obstacle = find(layout, workload)) return obstacle;
   }
   return std::nullopt;

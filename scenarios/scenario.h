@@ -6,6 +6,7 @@
 
 #include "scenarios/cases.h"
 #include "scenarios/scenario_file.h"
+#include "scenarios/trainer_config.h"
 
 namespace parity {
 
@@ -17,6 +18,12 @@ struct Scenario {
   std::optional<Path> seed_dir;
   std::optional<std::set<int>> checked_steps;  // empty: the harness chooses
   std::vector<Case> cases;
+  std::optional<TrainerConfig> trainer;  // empty: the candidate is the engine
+
+  // The dtype whose round-off a layout's limits allow for.
+  Dtype precision(const Layout& layout) const {
+    return trainer ? trainer->precision(layout) : layout.dtype;
+  }
 };
 
 // Checks everything that can be checked without reading tensor data. Throws InputError.

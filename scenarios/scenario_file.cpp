@@ -11,7 +11,7 @@ namespace parity {
 namespace {
 
 std::vector<std::string> table_names() {
-  return {"model", "data", "training", "check", "defaults"};
+  return {"model", "data", "training", "check", "defaults", "trainer"};
 }
 
 // A value from the command line stays at its argument; one from a file gets its line.
@@ -55,10 +55,6 @@ Settings to_settings(const std::string& name, const toml::table& table, const Pa
 }
 
 [[noreturn]] void reject_table(const std::string& name, const Location& where) {
-  if (name == "trainer") {
-    throw InputError({where, "[trainer] asks for an outside trainer, which is not implemented",
-                      "remove the table to judge the built-in engine"});
-  }
   std::vector<std::string> known = table_names();
   known.emplace_back("layout");
   const auto meant = nearest_word(name, known);

@@ -25,7 +25,7 @@ struct ScenarioSource {
 // A scenario's TOML with the overrides applied, before any value has been given a meaning.
 struct ScenarioFile {
   Settings top;
-  std::map<std::string, Settings> tables;  // model, data, training, check and defaults
+  std::map<std::string, Settings> tables;  // model, data, training, check, defaults and trainer
   std::vector<Settings> layouts;
 };
 

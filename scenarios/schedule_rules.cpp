@@ -74,7 +74,9 @@ class Rules {
     verbs_.insert(action.verb);
     if (action.verb == Verb::unshard || action.verb == Verb::reshard) return;
     if (const auto earlier = find(action)) {
-      reject(place, "repeats " + describe(*earlier), "remove one of them; B is both I and W");
+      reject(
+          place, "repeats " + describe(*earlier),
+          at(*earlier) == action ? "remove one of them" : "remove one of them; B is both I and W");
     }
     places_[action] = place;
   }

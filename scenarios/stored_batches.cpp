@@ -51,6 +51,11 @@ StoredBatches::StoredBatches(SafetensorsFile file, ModelConfig model)
   counts_ = {
       file_.path(), {tokens[1], tokens[2], entries.contains("train.position_ids")}, tokens[0]};
   if (model_.family == Family::llava) {
+    if (!entries.contains("train.pixel_values")) {
+      throw InputError({file_.path().string(),
+                        "these batches have no train.pixel_values, which llava needs",
+                        "add them, or remove this file to have batches drawn"});
+    }
     counts_.data.images_per_row = std::max<Index>(1, entry("train.pixel_values").shape[2]);
   }
   if (entries.contains("validation.input_ids") || entries.contains("validation.labels")) {

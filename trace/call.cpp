@@ -23,8 +23,9 @@ std::string describe(const Call& call) {
   if (!is_transfer(call.kind)) {
     const std::string reduction =
         call.reduction == Reduction::none ? "" : fmt::format(" ({})", name_of(call.reduction));
-    return fmt::format("rank {} calls {}{} on {} in its {} group at {}", call.rank,
-                       name_of(call.kind), reduction, data, call.group->name, call.site);
+    const std::string root = call.peer < 0 ? "" : fmt::format(" with the root {}", call.peer);
+    return fmt::format("rank {} calls {}{} on {}{} in its {} group at {}", call.rank,
+                       name_of(call.kind), reduction, data, root, call.group->name, call.site);
   }
   const bool sends = call.kind == CallKind::send;
   std::string text =

@@ -11,12 +11,27 @@
 
 namespace parity {
 
-enum class CallKind : std::uint8_t { all_reduce, all_gather, reduce_scatter, send, receive };
-inline constexpr std::array<std::string_view, 5> kCallKindNames{
-    "all_reduce", "all_gather", "reduce_scatter", "send", "receive"};
+// Our engine makes only the first five kinds, with the first three reductions.
+enum class CallKind : std::uint8_t {
+  all_reduce,
+  all_gather,
+  reduce_scatter,
+  send,
+  receive,
+  broadcast,
+  reduce,
+  gather,
+  scatter,
+  all_to_all,
+  barrier
+};
+inline constexpr std::array<std::string_view, 11> kCallKindNames{
+    "all_reduce", "all_gather", "reduce_scatter", "send",       "receive", "broadcast",
+    "reduce",     "gather",     "scatter",        "all_to_all", "barrier"};
 
-enum class Reduction : std::uint8_t { none, sum, max };
-inline constexpr std::array<std::string_view, 3> kReductionNames{"none", "sum", "max"};
+enum class Reduction : std::uint8_t { none, sum, max, min, avg, product, other };
+inline constexpr std::array<std::string_view, 7> kReductionNames{"none", "sum",     "max",  "min",
+                                                                 "avg",  "product", "other"};
 
 enum class Direction : std::uint8_t { none, forward, backward };
 inline constexpr std::array<std::string_view, 3> kDirectionNames{"none", "forward", "backward"};
@@ -57,7 +72,7 @@ struct Call {
   CallKind kind = CallKind::all_reduce;
   Reduction reduction = Reduction::none;
   std::shared_ptr<const Group> group;
-  int peer = -1;  // world rank, for a transfer
+  int peer = -1;  // world rank: the other end of a transfer, or a collective's root
   Cargo cargo;
   Dtype dtype = Dtype::fp32;
   Shape shape;  // of what this rank puts in, or for a receive expects

@@ -178,8 +178,9 @@ Handle element_type(Dtype dtype) {
       return short_float(5);
     case Dtype::int64:
       return Handle(H5Tcopy(H5T_STD_I64LE));
+    default:
+      throw std::logic_error("element_type: no values have this dtype");
   }
-  throw std::logic_error("element_type: unknown dtype");
 }
 
 }  // namespace parity::hdf5

@@ -16,7 +16,8 @@ std::vector<int> parties_of(const Call& call) {
 // together.
 bool is_same_operation(const Call& a, const Call& b) {
   if (a.step != b.step) return false;
-  return is_transfer(a.kind) ? a.cargo == b.cargo : a.kind == b.kind && a.site == b.site;
+  return is_transfer(a.kind) ? a.cargo == b.cargo
+                             : a.kind == b.kind && a.site == b.site && a.peer == b.peer;
 }
 
 }  // namespace

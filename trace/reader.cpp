@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <limits>
 #include <set>
 
 #include <fmt/core.h>
@@ -186,6 +187,34 @@ bool Trace::complete() const {
 }
 
 std::string Trace::layout_json() const { return inputs_.front()->file.text_attribute("layout"); }
+
+std::optional<int> Trace::outside_ranks() const {
+  const auto ranks = inputs_.front()->file.integer_attribute("ranks");
+  for (const auto& input : inputs_) {
+    if (input->file.integer_attribute("ranks") == ranks && ranks.value_or(1) > 0) continue;
+    throw InputError({input->file.path().string(),
+                      "this file is of another run than those beside it",
+                      "record each run into an empty folder"});
+  }
+  return ranks;
+}
+
+std::set<int> Trace::steps() const {
+  std::set<int> steps;
+  for (const auto& input : inputs_) {
+    for (const auto& [step, rows] : input->pieces.steps()) steps.insert(step);
+  }
+  return steps;
+}
+
+int Trace::last_step_of_all_files() const {
+  int last = std::numeric_limits<int>::max();
+  for (const auto& input : inputs_) {
+    const auto& steps = input->pieces.steps();
+    last = std::min(last, steps.empty() ? -1 : steps.rbegin()->first);
+  }
+  return last;
+}
 
 std::vector<LoggedValue> Trace::logged_values() const {
   std::vector<LoggedValue> logged;

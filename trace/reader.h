@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "core/curves.h"
@@ -42,6 +43,15 @@ class Trace {
   // Every file has its completion mark.
   bool complete() const;
   std::string layout_json() const;
+
+  // Where another trainer's recorder wrote it: how many ranks that run had.
+  std::optional<int> outside_ranks() const;
+
+  // Those that have pieces.
+  std::set<int> steps() const;
+
+  // The latest step that every file has begun, and so finished all those before. -1 if none.
+  int last_step_of_all_files() const;
 
   std::vector<LoggedValue> logged_values() const;
   PieceIndex pieces(int step) const;

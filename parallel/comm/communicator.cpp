@@ -11,6 +11,7 @@ bool tensors_fit(const Request& request) {
   const Tensor& out = request.output;
   if (request.kind == CallKind::send) return static_cast<bool>(in);
   if (request.kind == CallKind::receive) return static_cast<bool>(out);
+  if (request.kind > CallKind::receive || request.reduction > Reduction::max) return false;
   if (!in || !out || in.dtype() != out.dtype()) return false;
 
   const int size = request.group->size();

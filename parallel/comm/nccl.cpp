@@ -87,8 +87,9 @@ ncclResult_t enqueue(const Request& request, ncclComm_t comm, cudaStream_t strea
       return ncclSend(from, in.elements(), type_of(in), peer, comm, stream);
     case CallKind::receive:
       return ncclRecv(to, out.elements(), type_of(out), peer, comm, stream);
+    default:
+      return ncclInvalidArgument;
   }
-  return ncclInvalidArgument;
 }
 
 // It is also the rank's device, because any wait for a stream may be a wait for a lost peer.

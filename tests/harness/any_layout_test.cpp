@@ -128,15 +128,37 @@ class AnyScenario {
   std::vector<std::string> lines_;
 };
 
-// PARITY_PROPERTY_RUNS asks for more.
+// PARITY_PROPERTY_RUNS asks for more. A model this narrow can magnify round-off past the limit, and
+// the verdict must then say so.
 TEST(AnyLayout, OfAnyWorkloadMatchesTheReferenceInFp64) {
-  check_property(std::stoi(environment("PARITY_PROPERTY_RUNS").value_or("36")), [] {
+  const int runs = std::stoi(environment("PARITY_PROPERTY_RUNS").value_or("36"));
+  int inconclusive = 0;
+  check_property(runs, [&] {
     const TempFolder folder;
     const std::string text = AnyScenario().text();
-    const RunResult result = run_scenario(read_scenario(folder.write("any.toml", text)));
-    if (const auto outcome = passes(result.cases.at(0)); !outcome)
+    const CaseResult result =
+        run_scenario(read_scenario(folder.write("any.toml", text))).cases.at(0);
+    if (result.verdict() == Verdict::inconclusive) {
+      fmt::print("inconclusive #{}: {}\n", ++inconclusive, result.reason().value_or(""));
+    } else if (const auto outcome = passes(result); !outcome) {
       RC_FAIL(text + outcome.message());
+    }
   });
+  EXPECT_LE(inconclusive, runs / 100);
+}
+
+TEST(AWorkloadThatMagnifiesRoundOff, IsInconclusiveInFp64AndNoFailure) {
+  const TempFolder folder;
+  const Scenario scenario = read_scenario(folder.write("narrow.toml", R"(
+    seed = 127
+    model = {vocab_size = 20, hidden_size = 3, intermediate_size = 4, head_dim = 2, num_hidden_layers = 10, num_key_value_heads = 2, num_attention_heads = 2, pad_token_id = 1, attention_dropout = 0.2, frozen = ['model.embed_tokens', 'model.layers.0.mlp']}
+    data = {global_batch = 72, seq_len = 8}
+    training = {steps = 2, warmup_steps = 3}
+    defaults = {dtype = 'fp64'}
+  )"));
+  EXPECT_THAT(run_scenario(scenario).cases.at(0).reason().value_or(""),
+              testing::HasSubstr("magnifies round-off"));
+  EXPECT_EQ(run_scenario(scenario, {"site=lm_head/forward,effect=cast"}).verdict(), Verdict::fail);
 }
 
 }  // namespace

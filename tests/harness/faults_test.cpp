@@ -93,6 +93,18 @@ TEST(GradientsRoundedToBf16, FailABf16Run) {
   EXPECT_EQ(first_finding(result.judgement), "dtype 1 lm_head.weight");
 }
 
+TEST(GradientsRoundedToBf16, AreFoundInADenseWeightThatIsNamedForAnEmbedding) {
+  for (const auto& [set, weight] :
+       {std::pair<std::string, std::string>{"model.tie_word_embeddings=true",
+                                            "model.embed_tokens.weight"},
+        {"model.family=llava", "vision_tower.patch_embedding.weight"}}) {
+    const CaseResult result =
+        run_small("microbatches=4,dtype=bf16", {"site=" + weight + "/accumulate,effect=cast"},
+                  {set, "training.steps=1"});
+    EXPECT_EQ(first_finding(result.judgement), "dtype 1 " + weight);
+  }
+}
+
 TEST(ARaceThatTheRunHappensToWin, StillFails) {
   const CaseResult result =
       run_small("fsdp=2", {"site=model.layers.1/reduce_scatter/wait_input,effect=skip"});

@@ -88,6 +88,21 @@ TEST(AWorkloadTooSmallForBf16, IsInconclusiveAndNoFailure) {
   EXPECT_EQ(result.verdict(), Verdict::inconclusive) << first_finding(result.judgement);
 }
 
+TEST(TwoTrainedWeightsThatErrTheSameWay, AreInconclusiveInBf16AndNoFailure) {
+  const CaseResult result = run_small(
+      "tp=2,cp=2,dtype=bf16", {},
+      {"seed=2", "model.family=llava", "model.frozen=[vision_tower,model,lm_head]",
+       "model.intermediate_size=48", "model.vocab_size=37", "model.num_hidden_layers=2",
+       "data.global_batch=4", "data.seq_len=16", "training.steps=2", "training.validate_every=2"});
+  EXPECT_THAT(result.reason().value_or(""), testing::HasSubstr("times the reference's"));
+}
+
+TEST(AnOptionWithoutItsAxis, IsSaidToDoNothing) {
+  const CaseResult result = run_small("sp=true,cp_method=all_gather", {}, {"training.steps=3"});
+  EXPECT_THAT(result.judgement.notes(),
+              testing::ElementsAre(testing::HasSubstr("tp = 1"), testing::HasSubstr("cp = 1")));
+}
+
 TEST(ASingleStep, IsCalibratedWellEnoughToPass) {
   EXPECT_TRUE(passes(run_small("fsdp=2,tp=2,dtype=bf16", {},
                                {"seed=2", "training.steps=1", "data.global_batch=2",

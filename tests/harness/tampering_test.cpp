@@ -30,7 +30,7 @@ class TamperedRun : public testing::Test {
 
   CaseResult judge(const Trace& trace) {
     CaseResult result{.checked_steps = {1, 2}};
-    judge_trace(trace, scenario.cases.at(0), oracle, result);
+    judge_trace(trace, Candidate(scenario.cases.at(0)), oracle, result);
     return result;
   }
 

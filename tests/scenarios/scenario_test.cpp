@@ -123,6 +123,20 @@ TEST(AnImpossibleLayout, AlwaysHasANearestThatWorks) {
   });
 }
 
+TEST(Scenario, TellsScheduleFilesOfOneNameApart) {
+  const TempFolder a;
+  const TempFolder b;
+  const auto resumed = [&](const TempFolder& folder) {
+    const std::string layout =
+        "schedule=" + a.write("s.csv", "0F0,0B0").string() +
+        ",resume_at=1,resume_as={schedule=" + folder.write("s.csv", "0F0,0I0,0W0").string() + "}";
+    const Case one = read("", {{}, {layout}}).cases.at(0);
+    return one.layout_at(2) == one.layout;
+  };
+  EXPECT_TRUE(resumed(a));
+  EXPECT_FALSE(resumed(b));
+}
+
 TEST(Scenario, AMistakeOnTheCommandLineNamesItsArgument) {
   EXPECT_EQ(problem_of([] { read("", {{"training.step=3"}}); }).where.source,
             "--set training.step=3");

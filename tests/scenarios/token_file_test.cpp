@@ -72,6 +72,13 @@ TEST_F(TokenBatches, FollowTheFileAndEndDocumentsAtItsMark) {
   EXPECT_TRUE(passes(run_scenario(scenario(41, "fsdp=2,cp=2,dtype=fp64")).cases.at(0)));
 }
 
+TEST_F(TokenBatches, NeverLoseATokenThatIsTheImagePlaceholder) {
+  Workload workload = scenario(41).workload;
+  workload.model.family = Family::llava;
+  workload.model.vision.image_token_id = 7;
+  EXPECT_THAT(problem_of([&] { draw_batches(workload); }).cause, HasSubstr("uses the token 7"));
+}
+
 TEST_F(TokenBatches, AreNeverRepeatedToFillTheSteps) {
   EXPECT_THAT(problem_of([&] { draw_batches(scenario(40).workload); }).cause,
               HasSubstr("has 40 tokens"));

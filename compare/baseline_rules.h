@@ -1,0 +1,20 @@
+#pragma once
+
+#include "compare/assembly.h"
+
+namespace parity {
+
+// A run of any model, to judge other runs by.
+struct TraceBaseline {
+  const Trace& trace;
+  const Trace* noise = nullptr;  // the baseline again, in a wider dtype
+  Dtype working = Dtype::fp32;
+  bool bitwise = false;
+};
+
+// With no reference to restart, values can be compared only at steps that both runs start with
+// equal bits. Gives those steps. Shapes, replicas, calls and the continuity of state are judged at
+// every step. Throws std::invalid_argument where the baseline or the noise run is at fault itself.
+std::set<int> judge_tensors(const Trace& run, const TraceBaseline& baseline, Judgement& judgement);
+
+}  // namespace parity

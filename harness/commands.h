@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+
+#include "scenarios/scenario_file.h"
+#include "trace/logs/log.h"
+
+// What each command does. Each gives its exit status, or throws InputError.
+namespace parity::command {
+
+inline constexpr int kBadInput = 2;
+
+struct Arguments {
+  std::vector<std::string> scenarios;
+  Overrides overrides;
+  std::string baseline;
+  std::vector<std::string> recordings;
+  std::optional<std::string> noise;
+  std::optional<std::string> dtype;
+  LogOptions log_options;
+  std::string out = "parity-out";
+  std::vector<std::string> faults;
+  std::optional<int> jobs;
+  double timeout = 60;
+  bool bitwise = false;
+  bool keep_traces = false;
+  bool json = false;
+};
+
+int run(const Arguments& arguments);
+int seed(const Arguments& arguments);
+int check(const Arguments& arguments);
+int compare(const Arguments& arguments);
+int show(const Arguments& arguments);
+
+// Prints what `command` throws, and gives kBadInput then.
+int report_errors(const Arguments& arguments, const std::function<int()>& command);
+
+}  // namespace parity::command

@@ -1,0 +1,190 @@
+#include "harness/recorded_runs.h"
+
+#include <fmt/format.h>
+
+#include "compare/baseline_rules.h"
+#include "compare/log_rules.h"
+#include "core/machine.h"
+#include "harness/judge.h"
+#include "scenarios/seed_folder.h"
+
+namespace parity {
+namespace {
+
+CaseResult result_of(const Recording& run) {
+  return {.name = run.path.string(), .layout_json = run.layout_json, .curves = run.log.curves};
+}
+
+// The trainer's own word is not taken: it may compute in less than it should.
+Dtype dtype_to_check(const Scenario& scenario, const Recording& run, std::optional<Dtype> given) {
+  if (given) return *given;
+  if (run.engine_case) return run.engine_case->layout.dtype;
+  std::set<Dtype> listed;
+  for (const Case& one : scenario.cases) listed.insert(one.layout.dtype);
+  if (listed.size() == 1) return *listed.begin();
+  throw InputError({run.path.string(),
+                    "the scenario has several dtypes, and nothing says which this run has",
+                    "give --dtype fp64, fp32 or bf16"});
+}
+
+Candidate candidate_of(const Scenario& scenario, const Recording& run, Dtype dtype) {
+  if (run.engine_case) {
+    Case one = *run.engine_case;
+    one.layout.dtype = dtype;
+    return Candidate(one);
+  }
+  // Without its layout, no gradient is known to be a sum of several ranks' terms.
+  const int ranks = run.trace ? run.trace->outside_ranks().value_or(1) : 1;
+  Case one{.layout = {.tp = ranks, .dtype = dtype}};
+  const auto fits = [&](const Case& listed) {
+    return listed.layout.world() == ranks && listed.layout.dtype == dtype;
+  };
+  if (scenario.cases.size() == 1 && fits(scenario.cases.front()))
+    one.layout = scenario.cases.front().layout;
+  return {one, scenario.precision(one.layout)};
+}
+
+std::set<int> steps_with_values(const Trace& trace, const TrainingConfig& training) {
+  std::set<int> steps;
+  for (const int step : trace.steps()) {
+    if (step < training.first_step() || step > training.steps) continue;
+    const auto has_values = [](const auto& entry) {
+      return entry.second.front().position.has_value();
+    };
+    if (std::ranges::any_of(trace.pieces(step), has_values)) steps.insert(step);
+  }
+  return steps;
+}
+
+void require_end(const Recording& recording) {
+  if (!recording.trace || recording.trace->complete()) return;
+  throw InputError({recording.path.string(),
+                    "this run did not reach its end, so others cannot be judged by it",
+                    "record it again, and call close() on the recorder"});
+}
+
+void require_wider(const Recording& noise, const Recording& baseline, std::optional<Dtype> dtype) {
+  if (!baseline.trace || !noise.trace || !dtype || !noise.dtype || noise.dtype < dtype) return;
+  throw InputError({"--noise " + noise.path.string(),
+                    fmt::format("this run is in {}, which is not wider than the baseline's {}",
+                                name_of(*noise.dtype), name_of(*dtype)),
+                    "record the baseline again in a wider dtype; fp64 needs no --noise"});
+}
+
+void compare_tensors(const Comparison& comparison, Dtype dtype, const Recording& run,
+                     CaseResult& result) {
+  const Trace* noise = comparison.noise ? comparison.noise->trace.get() : nullptr;
+  if (!comparison.dtype && run.dtype > dtype) {
+    const std::string message = fmt::format("the run computes in {}, but the baseline in {}",
+                                            name_of(*run.dtype), name_of(dtype));
+    result.judgement.fail({Subject{Check::dtype}, {message}});
+  }
+  try {
+    result.checked_steps =
+        judge_tensors(*run.trace, {*comparison.baseline.trace, noise, dtype, comparison.bitwise},
+                      result.judgement);
+  } catch (const std::invalid_argument& fault) {
+    throw InputError({comparison.baseline.path.string(), fault.what(),
+                      "record it again, with the same weights and PARITY_STEPS"});
+  }
+  if (result.checked_steps.empty() || comparison.bitwise) return;
+  result.judgement.note(
+      fmt::format("tensors were compared where both runs start from the same bits and recorded "
+                  "values: at step {}",
+                  fmt::join(result.checked_steps, ", ")));
+  if (noise == nullptr && dtype != Dtype::fp64) {
+    result.judgement.note(fmt::format(
+        "the limits are fixed ones for {}, and uncalibrated; give --noise to measure them",
+        name_of(dtype)));
+  }
+}
+
+CaseResult compare_one(const Comparison& comparison, const Recording& run) {
+  const Recording& baseline = comparison.baseline;
+  const std::optional<Dtype> dtype = comparison.dtype ? comparison.dtype : baseline.dtype;
+  require_numbering(run.log, run.path.string(), baseline.log.numbering);
+  if (const auto& noise = comparison.noise) {
+    require_wider(*noise, baseline, dtype);
+    require_numbering(noise->log, noise->path.string(), baseline.log.numbering);
+  }
+  CaseResult result = result_of(run);
+  result.reference_curves = baseline.log.curves;
+  if (run.trace && baseline.trace) {
+    if (!dtype && !comparison.bitwise) {
+      throw InputError({baseline.path.string(), "the trace does not say which dtype it computes in",
+                        "give --dtype fp64, fp32 or bf16"});
+    }
+    compare_tensors(comparison, dtype.value_or(Dtype::fp32), run, result);
+  }
+  if (run.trace && !run.trace->complete()) result.error = "the run did not reach its end";
+
+  const Log* noise = comparison.noise ? &comparison.noise->log : nullptr;
+  const bool share_steps =
+      judge_log(run.log, {baseline.log, noise, dtype, comparison.bitwise}, result.judgement);
+  if (!share_steps && !result.error) {
+    result.error = "it has a loss at no step that the baseline has one at";
+  }
+  for (const std::string& note : run.log.notes) result.judgement.note(note);
+  for (const std::string& note : baseline.log.notes)
+    result.judgement.note("in the baseline, " + note);
+  if (!share_steps) return result;
+
+  const auto last_step = [](const Recording& one) {
+    return one.log.curves[Metric::loss].rbegin()->first;
+  };
+  if (last_step(run) != last_step(baseline)) {
+    result.judgement.note(fmt::format("the run ends at step {}, and the baseline at step {}",
+                                      last_step(run), last_step(baseline)));
+  }
+  if (!result.checked_steps.empty()) return result;
+  result.evidence = Evidence::curves;
+  note_curves_alone(run.log, baseline.log.curves, result.judgement);
+  return result;
+}
+
+}  // namespace
+
+RunResult check_recording(const Scenario& scenario, const Recording& run,
+                          std::optional<Dtype> dtype) {
+  const Workload& workload = scenario.workload;
+  if (!run.engine_case) refuse_dropout(scenario.model_where, workload);
+  const Candidate candidate = candidate_of(scenario, run, dtype_to_check(scenario, run, dtype));
+  Scenario reference_alone = scenario;
+  reference_alone.cases.clear();
+  const MemoryPlan memory = plan_memory(reference_alone, usable_cores(), usable_memory());
+  const Seed seed = make_seed(workload, scenario.seed_dir);
+  ThreadPool pool(usable_cores());
+  Oracle oracle(workload, seed, {candidate.precision}, memory, pool);
+
+  CaseResult result = result_of(run);
+  result.reference_curves = oracle.band(candidate.precision).reference;
+  if (!run.trace) {
+    judge_log(run.log, run.path.string(), candidate.precision, oracle, result);
+    return {{result}};
+  }
+  result.checked_steps =
+      scenario.checked_steps.value_or(steps_with_values(*run.trace, workload.training));
+  judge_trace(*run.trace, candidate, oracle, result);
+  if (result.checked_steps.empty() && result.verdict() == Verdict::pass) {
+    result.evidence = Evidence::curves;
+    note_curves_alone(run.log, result.reference_curves, result.judgement);
+  }
+  return {{result}};
+}
+
+RunResult compare_recordings(const Comparison& comparison, const std::vector<Recording>& runs) {
+  require_end(comparison.baseline);
+  if (comparison.noise) require_end(*comparison.noise);
+  RunResult result{.baseline = comparison.baseline.path.string()};
+  for (const Recording& run : runs) {
+    if (std::filesystem::equivalent(run.path, comparison.baseline.path)) {
+      throw InputError({run.path.string(),
+                        "this is the baseline itself, so a pass would mean nothing",
+                        "give another run"});
+    }
+    result.cases.push_back(compare_one(comparison, run));
+  }
+  return result;
+}
+
+}  // namespace parity

@@ -1,0 +1,150 @@
+#include "harness/trainer_command.h"
+
+#include <csignal>
+
+#include <fmt/format.h>
+
+#include "core/child_process.h"
+#include "core/text.h"
+#include "harness/judge.h"
+#include "harness/recording.h"
+
+namespace parity {
+namespace {
+
+using namespace std::chrono_literals;
+namespace fs = std::filesystem;
+
+// Enough to reach past the summary that torchrun prints after an error.
+constexpr Index kLastLines = 40;
+
+std::string last_lines(const Path& file) {
+  constexpr Index kMostBytes = 8192;
+  std::ifstream in = open_for_reading(file);
+  const Index size = in.seekg(0, std::ios::end).tellg();
+  std::string text(std::min(size, kMostBytes), '\0');
+  in.seekg(size - std::ssize(text)).read(text.data(), std::ssize(text));
+  text = trimmed(text);
+  for (Index lines = std::ranges::count(text, '\n') + 1; lines > kLastLines; --lines)
+    text.erase(0, text.find('\n') + 1);
+  return text;
+}
+
+// Gives how it broke down, if it did.
+std::optional<std::string> run_command(Command command, double timeout) {
+  command.arguments.insert(command.arguments.begin(), {own_program(), std::string(kKeepCommand)});
+  ChildProcess keeper(command);
+  if (keeper.wait(std::chrono::duration_cast<std::chrono::milliseconds>(
+          std::chrono::duration<double>(timeout)))) {
+    return keeper.succeeded() ? std::nullopt : std::optional("the trainer " + keeper.fate());
+  }
+  keeper.signal(SIGTERM);
+  keeper.wait(60s);
+  return fmt::format("the trainer was ended after {:g} s; raise trainer.timeout if it is only slow",
+                     timeout);
+}
+
+class TrainerRun {
+ public:
+  TrainerRun(const Attempt& attempt, const TrainerSetup& setup, Oracle& oracle)
+      : attempt_(attempt),
+        trainer_(attempt.scenario.trainer.value()),
+        setup_(setup),
+        oracle_(oracle),
+        folder_(fs::absolute(attempt.folder)),
+        placeholders_(attempt.scenario.workload.training, attempt.one.layout,
+                      fs::absolute(setup.seed_dir), folder_) {}
+
+  CaseResult run(std::set<Path>& files) {
+    make_folder(folder_);
+    // Nothing of an earlier run may stand in for what this one fails to write.
+    for (const Path& stale : traces_in(folder_)) fs::remove(stale);
+    fs::remove(output());
+    const std::optional<Path> log = log_file();
+    const auto log_before = written_at(log);
+
+    result_.error = run_command(command(), trainer_.timeout);
+    const std::vector<Path> traces = traces_in(folder_);
+    files.insert(traces.begin(), traces.end());
+    try {
+      if (!log) {
+        judge_traces(traces);
+      } else if (log_before && written_at(log) == log_before) {
+        throw InputError({log->string(),
+                          "the trainer did not write this log, which is from before it ran",
+                          "correct trainer.log, best with {out} in it"});
+      } else {
+        judge_log(Recording(*log, setup_.log_options).log, log->string(),
+                  trainer_.precision(attempt_.one.layout), oracle_, result_);
+      }
+    } catch (const InputError& error) {
+      if (!result_.error) result_.error = in_one_line(error);
+    }
+    if (result_.error) result_.output = last_lines(output());
+    for (const std::string& key : placeholders_.unused_keys()) {
+      result_.judgement.note(fmt::format(
+          "the command has no {{{0}}}, so the trainer was not told the layout's {0}", key));
+    }
+    return std::move(result_);
+  }
+
+ private:
+  Path output() const { return folder_ / "output.log"; }
+
+  std::optional<Path> log_file() {
+    if (!trainer_.log) return std::nullopt;
+    result_.evidence = Evidence::curves;
+    result_.checked_steps.clear();
+    return trainer_.log == TrainerConfig::kOutput
+               ? output()
+               : trainer_.folder / placeholders_.fill(*trainer_.log);
+  }
+
+  static std::optional<fs::file_time_type> written_at(const std::optional<Path>& file) {
+    if (!file || !fs::exists(*file)) return std::nullopt;
+    return fs::last_write_time(*file);
+  }
+
+  Command command() {
+    Command command{.output = output(), .folder = trainer_.folder};
+    for (const std::string& word : trainer_.command)
+      command.arguments.push_back(placeholders_.fill(word));
+    command.extra_environment = {
+        {"PARITY_TRACE", trainer_.log ? "" : folder_.string()},
+        {"PARITY_STEPS", fmt::format("{}", fmt::join(attempt_.checked_steps, ","))}};
+    return command;
+  }
+
+  void judge_traces(const std::vector<Path>& files) {
+    if (files.empty()) {
+      throw InputError({folder_.string(), "the trainer recorded no trace",
+                        "add parity.Recorder to it, or set trainer.log to judge its log"});
+    }
+    const Trace trace(files);
+    const Layout& layout = attempt_.one.layout;
+    if (const int ranks = trace.outside_ranks().value_or(0); ranks != layout.world()) {
+      throw InputError({folder_.string(),
+                        fmt::format("the layout has {}, but the trainer recorded a run of {}",
+                                    counted(layout.world(), "rank"), ranks),
+                        "start {world} processes in trainer.command"});
+    }
+    judge_trace(trace, {attempt_.one, trainer_.precision(layout)}, oracle_, result_);
+  }
+
+  const Attempt& attempt_;
+  const TrainerConfig& trainer_;
+  const TrainerSetup& setup_;
+  Oracle& oracle_;
+  Path folder_;
+  Placeholders placeholders_;
+  CaseResult result_{.checked_steps = attempt_.checked_steps};
+};
+
+}  // namespace
+
+CaseResult run_trainer(const Attempt& attempt, const TrainerSetup& setup, Oracle& oracle,
+                       std::set<Path>& files) {
+  return TrainerRun(attempt, setup, oracle).run(files);
+}
+
+}  // namespace parity

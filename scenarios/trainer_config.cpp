@@ -1,0 +1,127 @@
+#include "scenarios/trainer_config.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "core/text.h"
+
+namespace parity {
+namespace {
+
+using Values = std::map<std::string, std::string>;
+
+Values values_of(const Layout& layout) {
+  Values values;
+  for (const auto& [key, value] :
+       nlohmann::json::parse(to_json(layout)).get<nlohmann::json::object_t>()) {
+    values[key] = value.is_string() ? value.get<std::string>() : value.dump();
+  }
+  values["layers_per_stage"] = fmt::format("{}", fmt::join(layout.layers_per_stage, ","));
+  if (layout.schedule_file)
+    values["schedule"] = std::filesystem::absolute(layout.schedule_file->path);
+  return values;
+}
+
+std::string argument_of(const Setting& word) {
+  const bool is_number =
+      std::holds_alternative<Index>(word.value) || std::holds_alternative<double>(word.value);
+  return is_number ? word.written() : word.text();
+}
+
+}  // namespace
+
+void refuse_dropout(const Location& where, const Workload& workload) {
+  if (workload.model.attention_dropout == 0) return;
+  throw InputError(
+      {where,
+       fmt::format("attention_dropout = {}, and another trainer cannot draw the reference's masks",
+                   workload.model.attention_dropout),
+       "set model.attention_dropout to 0"});
+}
+
+TrainerConfig read_trainer(Settings table, const Path& scenario_file, const Workload& workload,
+                           std::span<const Case> cases) {
+  TrainerConfig trainer{.folder = std::filesystem::absolute(scenario_file).parent_path()};
+  const auto command = table.take("command");
+  const auto log = table.take("log");
+  if (const auto timeout = table.take("timeout")) {
+    trainer.timeout = timeout->number([](double x) { return x > 0 && x <= 1e6; },
+                                      "seconds, above 0 and up to 1e6");
+  }
+  if (const auto narrowest = table.take("narrowest")) trainer.narrowest = read_dtype(*narrowest);
+  table.reject_unknown();
+
+  constexpr const char* kExample =
+      R"(write it like command = ["python", "train.py", "--seed-dir", "{seed_dir}"])";
+  if (!command) throw InputError({table.where(), "[trainer] has no command", kExample});
+  const auto* words = std::get_if<Setting::List>(&command->value);
+  if (words == nullptr || words->empty())
+    command->reject("is not a list of arguments, and no shell runs it", kExample);
+
+  Placeholders known(workload.training, {}, {}, {});
+  for (const Setting& word : *words)
+    known.fill(trainer.command.emplace_back(argument_of(word)), word.where);
+  if (log) known.fill(trainer.log.emplace(log->text()), log->where);
+  refuse_dropout(table.where(), workload);
+  for (const Case& one : cases) {
+    if (!one.resume) continue;
+    throw InputError({one.where,
+                      "resume_at restarts the built-in engine, and cannot restart your trainer",
+                      "remove the key"});
+  }
+  return trainer;
+}
+
+Placeholders::Placeholders(const TrainingConfig& training, const Layout& layout,
+                           const Path& seed_dir, const Path& out)
+    : values_(values_of(layout)) {
+  const Layout usual{.stages_per_rank = default_stages_per_rank(layout.schedule)};
+  for (const auto& [key, value] : values_of(usual)) {
+    if (values_.at(key) != value) unused_.insert(key);
+  }
+  const auto add = [&](const char* name, const auto& value) {
+    values_[name] = fmt::format("{}", value);
+  };
+  add("world", layout.world());
+  add("seed_dir", seed_dir.string());
+  add("out", out.string());
+  add("steps", training.steps);
+  add("validate_every", training.validate_every);
+  add("validate_at_start", training.validate_at_start);
+  add("lr", training.lr);
+  add("warmup_steps", training.warmup_steps);
+  add("betas", fmt::format("{},{}", training.beta1, training.beta2));
+  add("beta1", training.beta1);
+  add("beta2", training.beta2);
+  add("eps", training.eps);
+  add("weight_decay", training.weight_decay);
+  add("clip_norm", training.clip_norm);
+}
+
+std::string Placeholders::fill(std::string_view text, const Location& where) {
+  std::string filled;
+  while (!text.empty()) {
+    const std::size_t end = text.find_first_not_of("abcdefghijklmnopqrstuvwxyz_0123456789", 1);
+    if (text[0] != '{' || end == std::string_view::npos || end == 1 || text[end] != '}') {
+      filled += text[0];
+      text.remove_prefix(text.starts_with("{{") || text.starts_with("}}") ? 2 : 1);
+      continue;
+    }
+    const std::string name(text.substr(1, end - 1));
+    if (!values_.contains(name)) {
+      std::vector<std::string> names;
+      for (const auto& [known, value] : values_) names.push_back(known);
+      const auto meant = nearest_word(name, names);
+      throw InputError({where, fmt::format("{{{}}} is not a placeholder", name),
+                        meant ? fmt::format("did you mean {{{}}}?", *meant)
+                              : fmt::format("double the braces to keep them, or use one of {}",
+                                            fmt::join(names, ", "))});
+    }
+    filled += values_.at(name);
+    unused_.erase(name);
+    text.remove_prefix(end + 1);
+  }
+  return filled;
+}
+
+}  // namespace parity

@@ -179,9 +179,9 @@ void StepRecord::require_ranks(int world) {
   judgement_.fail({subject, {describe_ranks(ranks) + " recorded no tensor in this step", ranks}});
 }
 
-void StepRecord::reject_unexpected() {
+void StepRecord::reject_unexpected(const std::function<bool(Kind)>& among) {
   for (const auto& [key, pieces] : index_) {
-    if (inspected_.contains(key)) continue;
+    if (inspected_.contains(key) || !among(key.kind)) continue;
     fail(Check::shape, key, "was recorded, but the model has no such tensor",
          ranks_of(pieces, [](const StoredPiece& /*piece*/) { return true; }));
   }

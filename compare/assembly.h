@@ -40,7 +40,9 @@ class StepRecord {
   void require_ranks(int world);
 
   // Reports the tensors that nobody has asked for.
-  void reject_unexpected();
+  void reject_unexpected(const std::function<bool(Kind)>& among = [](Kind /*kind*/) {
+    return true;
+  });
 
  private:
   using Parts = std::vector<const StoredPiece*>;  // one piece of each set of replicas

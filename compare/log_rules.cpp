@@ -135,7 +135,8 @@ class BaselineRules {
           fmt::format("the runs share none of the first {} steps, and later ones only show gross "
                       "faults; give --noise",
                       kCloseSteps));
-    } else if (*last_close_step_ < pairs_[Metric::loss].rbegin()->first) {
+    } else if (!has_left_its_band(Metric::loss, judgement_) &&
+               *last_close_step_ < pairs_[Metric::loss].rbegin()->first) {
       judgement_.note(
           fmt::format("after step {}, values only had to be finite, with running means of the loss "
                       "within {:.0f}%",

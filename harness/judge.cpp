@@ -133,7 +133,7 @@ class Judge {
     if (checked && step_ == training_.steps && dtype_ == Dtype::fp64) {
       judge_final_weights(record);
     }
-    if (all_seen) record.reject_unexpected();
+    if (all_seen) record.reject_unexpected([&](Kind kind) { return checked || is_state(kind); });
   }
 
   // Restarting the reference trusts the recorded state, so that state must be accounted for.

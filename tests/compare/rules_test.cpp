@@ -94,16 +94,16 @@ TEST(LossRule, TightensWithTheTokensButLeavesRoomToRoundTheLoss) {
 }
 
 std::string gradient_outcome(const Array& c, Index terms, double norm_factor = 1,
-                             double scale_noise = 0.002) {
+                             double scale_noise = 0.002, int gradients = 9) {
   Target target = target_with_noise(0.01, Dtype::bf16);
   target.scale_noise = scale_noise;
   double squares = 0;
   for (const double value : c.values) squares += value * value;
   return outcome([&](Judgement& judgement) {
     GradientRules rules(1, terms, judgement);
-    rules.add({target.spec.key, c}, target);
+    for (int i = 0; i < gradients; ++i) rules.add({target.spec.key, c}, target);
     rules.judge_scale();
-    rules.judge_norm(norm_factor * std::sqrt(squares), Dtype::bf16);
+    rules.judge_norm(norm_factor * std::sqrt(gradients * squares), Dtype::bf16);
   });
 }
 
@@ -113,6 +113,7 @@ TEST(GradientRules, SeeASmallFactorSumsInBf16AndAWrongNorm) {
   EXPECT_EQ(gradient_outcome(scaled(r, 1.004), 2), "pass");
   EXPECT_EQ(gradient_outcome(scaled(r, 1.01), 2), "scale");
   EXPECT_EQ(gradient_outcome(scaled(r, 1.01), 2, 1, /*scale_noise=*/0.005), "doubt");
+  EXPECT_EQ(gradient_outcome(scaled(r, 1.009), 2, 1, 0.002, /*gradients=*/2), "doubt");
   EXPECT_EQ(gradient_outcome(rounded, 2), "bf16_share");
   EXPECT_EQ(gradient_outcome(rounded, 1), "pass");
   EXPECT_EQ(gradient_outcome(r, 2, 1.002), "own_norm");

@@ -76,10 +76,11 @@ TEST(Trace, WithoutItsMarkIsIncompleteAndWhenDamagedIsRefused) {
 TEST(CallMatcher, NamesTheWayInWhichTwoCallsDiffer) {
   using enum Mismatch::Aspect;
   const auto aspect_after = [](CallKind kind, const std::function<void(Call&)>& change) {
-    Call second = call(1, kind == CallKind::send ? CallKind::receive : kind, 0);
+    Call second =
+        call(1, kind == CallKind::send ? CallKind::receive : kind, is_transfer(kind) ? 0 : -1);
     change(second);
     CallMatcher matcher;
-    matcher.add(call(0, kind, 1));
+    matcher.add(call(0, kind, is_transfer(kind) ? 1 : -1));
     const auto mismatch = matcher.add(second).mismatch;
     return mismatch ? std::optional(mismatch->aspect) : std::nullopt;
   };
@@ -90,6 +91,7 @@ TEST(CallMatcher, NamesTheWayInWhichTwoCallsDiffer) {
     EXPECT_EQ(aspect_after(kind, [](Call& c) { c.step = 2; }), order);
   }
   EXPECT_EQ(aspect_after(CallKind::send, [](Call& c) { c.cargo.microbatch = 1; }), order);
+  EXPECT_EQ(aspect_after(CallKind::broadcast, [](Call& c) { c.peer = 1; }), order);
   EXPECT_EQ(aspect_after(CallKind::all_reduce, [](Call& c) { c.site = "elsewhere"; }), order);
   EXPECT_EQ(aspect_after(CallKind::all_reduce, [](Call& c) { c.reduction = Reduction::max; }),
             reduction);

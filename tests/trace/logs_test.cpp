@@ -224,6 +224,21 @@ TEST(Logs, ANanIsAPointAndNotAGap) {
   }
 }
 
+TEST(Logs, ALossThatIsLeftOutIsNoted) {
+  for (const char* text : {"step,loss,grad_norm\n1,3.5,1\n2,,1\n", "step,loss\n1,3.5\n2,n/a\n",
+                           R"([{"step": 1, "loss": 3.5}, {"step": 2, "loss": null}])"}) {
+    EXPECT_EQ(losses(text), (Curve{{1, 3.5}})) << text;
+    EXPECT_THAT(notes(read(text)), HasSubstr("empty or null")) << text;
+  }
+}
+
+TEST(Logs, ThousandsMayBeGroupedWhereThatIsClear) {
+  for (const char* text : {"step;loss\n1.000;1.234,5\n", "step,loss\n\"1,000\",\"1,234.5\"\n",
+                           "step;loss\n1\u00A0000;1\u202F234,5\n"}) {
+    EXPECT_EQ(losses(text), (Curve{{1000, 1234.5}})) << text;
+  }
+}
+
 TEST(Logs, UnitsFollowThePrintedDigits) {
   const auto unit = [](const std::string& text) { return read(text).units[Metric::loss].at(1); };
   EXPECT_DOUBLE_EQ(unit(titan(0, 1, "3.50000")), 1e-5);

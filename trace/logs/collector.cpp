@@ -9,13 +9,14 @@
 namespace parity::logs {
 namespace {
 
-constexpr std::array<std::string_view, 9> kOddities{
+constexpr std::array<std::string_view, 10> kOddities{
     "placeholder losses, as from a pipeline stage other than the last, were dropped",
     "entries that are cut short were dropped",
     "rows without a step were passed over",
+    "steps whose loss is empty or null, as some writers put for NaN, were passed over",
     "intervals with skipped iterations have no loss, or a mean of the rest",
     "intervals that count NaN iterations were read as a loss of NaN",
-    "values \"nan\", which here mean \"not logged\", were dropped",
+    "values \"nan\" or null, which here mean \"not logged\", were dropped",
     "lines that give a loss in a second format were passed over",
     "further validation losses for one step differ from the first, which was kept",
     "records too large to be scalars were passed over",

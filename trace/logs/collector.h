@@ -9,6 +9,7 @@ enum class Oddity : std::uint8_t {
   placeholder,
   cut,
   no_step,
+  no_loss,
   skipped_interval,
   nan_interval,
   not_logged,

@@ -14,8 +14,6 @@ using Text = std::string_view;
 
 enum class Dialect : std::uint8_t { none, torchtitan, megatron, llmc, plain, dicts };
 
-bool contains(Text text, Text part) { return text.find(part) != Text::npos; }
-
 void skip(Text& text, Text marks = " \t") {
   while (!text.empty() && marks.find(text.front()) != Text::npos) text.remove_prefix(1);
 }
@@ -393,7 +391,7 @@ class Console {
     }
     collector_.log().interval_means = true;
     collector_.log().numbering = Numbering::entries;
-    record_.commit(origin_, rank.entries);
+    record_.commit(origin_, rank.entries + collector_.options().first_step.value_or(1) - 1);
   }
 
   Collector& collector_;

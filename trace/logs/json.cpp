@@ -23,17 +23,13 @@ class Stream {
  public:
   using Ch = char;
 
-  explicit Stream(TextSource& source) : source_(source), block_(source.next_block()) {}
+  explicit Stream(TextSource& source) : source_(source) { refill(); }
 
-  char Peek() const { return at_end() ? '\0' : block_[at_]; }
+  char Peek() const { return *at_; }
   char Take() {
-    if (at_end()) return '\0';
-    const char c = block_[at_++];
+    const char c = *at_;
     if (c == '\n') line_ = line_after(line_);
-    if (at_ == block_.size()) {
-      block_ = source_.next_block();
-      at_ = 0;
-    }
+    if (++at_ == end_) refill();
     return c;
   }
   std::size_t Tell() const { return 0; }
@@ -41,7 +37,7 @@ class Stream {
   void Put(char) {}
   std::size_t PutEnd(char*) { return 0; }
 
-  bool at_end() const { return block_.empty(); }
+  bool at_end() const { return at_end_; }
   int line() const { return line_; }
 
   bool has_more() {
@@ -50,9 +46,18 @@ class Stream {
   }
 
  private:
+  void refill() {
+    std::string_view block = source_.next_block();
+    at_end_ = block.empty();
+    if (at_end_) block = {"\0", 1};
+    at_ = block.data();
+    end_ = at_ + block.size();
+  }
+
   TextSource& source_;
-  std::string_view block_;
-  std::size_t at_ = 0;
+  const char* at_ = nullptr;
+  const char* end_ = nullptr;
+  bool at_end_ = false;
   int line_ = 1;
 };
 
@@ -61,7 +66,7 @@ class Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Handler> 
   Handler(const Stream& stream, Collector& collector)
       : stream_(stream), collector_(collector), names_(collector), record_(collector, names_) {}
 
-  bool Null() { return value("", false); }
+  bool Null() { return value("null", false); }
   bool Bool(bool truth) { return value(truth ? "true" : "false", false); }
   bool RawNumber(const char* text, unsigned size, bool) { return value({text, size}, false); }
   bool String(const char* text, unsigned size, bool) { return value({text, size}, true); }
@@ -140,7 +145,7 @@ class Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Handler> 
     if (frames_.empty()) return false;
     const Kind kind = frames_.back().kind;
     if (kind == Kind::record || kind == Kind::nested) {
-      record_.set(names_.key(path_), trimmed(text));
+      record_.set(names_.key(path_), is_string ? trimmed(text) : text);
       if (kind == Kind::nested && lowercase(key()) == "start_step") start_ = parse_number(text);
       if (kind == Kind::nested && lowercase(key()) == "step_interval") {
         interval_ = parse_number(text);
@@ -162,7 +167,7 @@ class Handler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Handler> 
       step = Number{start_->value + position_++ * interval_->value};
     }
     std::optional<Number> number = parse_number(text);
-    if (is_string && lowercase(text) == "nan") {
+    if (is_string ? lowercase(text) == "nan" : text == "null") {
       collector_.count(Oddity::not_logged, stream_.line());
     } else if (step && number) {
       number->notation = Notation::trimmed;

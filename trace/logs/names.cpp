@@ -40,10 +40,6 @@ constexpr std::array<Vocabulary, 8> kVocabulary{{
     {Role::summary, 0, " train_runtime "},
 }};
 
-bool contains(std::string_view text, std::string_view part) {
-  return text.find(part) != std::string_view::npos;
-}
-
 std::string_view run_of(std::string_view name) {
   const std::size_t end = name.rfind(kAfterRun);
   return end == std::string_view::npos ? "" : name.substr(0, end);
@@ -53,7 +49,10 @@ bool resembles(std::string_view name, Role role) {
   const std::string normal = normal_name(name);
   if (name.ends_with("__MIN") || name.ends_with("__MAX")) return false;
   if (role == Role::grad_norm) return contains(normal, "grad") && contains(normal, "norm");
-  if (role == Role::val_loss) return contains(normal, "val") && contains(normal, "loss");
+  if (role == Role::val_loss) {
+    return contains(normal, "val") && !contains(normal, "interval") && !contains(normal, "value") &&
+           contains(normal, "loss");
+  }
   return role == Role::none || contains(normal, role == Role::loss ? "loss" : "step");
 }
 

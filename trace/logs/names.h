@@ -18,6 +18,10 @@ struct Key {
   bool is_metric() const { return role < Role::step; }
 };
 
+inline bool contains(std::string_view text, std::string_view part) {
+  return text.find(part) != std::string_view::npos;
+}
+
 // Lower case, with one '_' for each run of other marks: "Train/Loss" is "train_loss".
 std::string normal_name(std::string_view name);
 

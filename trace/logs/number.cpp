@@ -1,12 +1,17 @@
 #include "trace/logs/number.h"
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cmath>
 #include <string>
 
 namespace parity::logs {
 namespace {
+
+constexpr std::size_t kLongestNumber = 512;
+constexpr std::array kSmallUnits{1e0,  1e-1,  1e-2,  1e-3,  1e-4,  1e-5,  1e-6,  1e-7,  1e-8,
+                                 1e-9, 1e-10, 1e-11, 1e-12, 1e-13, 1e-14, 1e-15, 1e-16, 1e-17};
 
 void count_digits(std::string_view text, Number& number) {
   bool after_point = false;
@@ -29,6 +34,12 @@ void count_digits(std::string_view text, Number& number) {
 
 // "1.234,5" as "1234.5"; nothing where a group has not three digits.
 std::optional<std::string> in_plain_form(std::string_view text, char decimal, bool grouped) {
+  std::string spaced(text);
+  for (const std::string_view space : {"\u00A0", "\u202F"}) {
+    for (std::size_t at = 0; (at = spaced.find(space, at)) != std::string::npos;)
+      spaced.replace(at, space.size(), 1, ' ');
+  }
+  text = spaced;
   const std::size_t point = std::min(text.find(decimal), text.size());
   std::string plain;
   for (std::size_t at = 0; at < text.size(); ++at) {
@@ -67,6 +78,7 @@ std::optional<Number> parse_number(std::string_view text, char decimal, bool gro
     std::string_view rest = text;
     if (const auto number = take_number(rest); number && rest.empty()) return number;
   }
+  if (text.size() > kLongestNumber) return std::nullopt;
   const std::optional<std::string> plain = in_plain_form(text, decimal, grouped);
   if (!plain) return std::nullopt;
   std::string_view rest = *plain;
@@ -78,6 +90,9 @@ double unit_of(const Number& number) {
   if (!std::isfinite(number.value)) return 0;
   if (number.notation == Notation::float32) return spacing(static_cast<float>(number.value));
   if (number.notation == Notation::float64) return spacing(number.value);
+  if (number.decimals >= 0 && number.decimals < std::ssize(kSmallUnits)) {
+    return kSmallUnits[number.decimals];
+  }
   return std::pow(10.0, -std::max(number.decimals, -308));
 }
 

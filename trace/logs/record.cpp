@@ -21,7 +21,11 @@ bool is_absent(std::string_view text) {
 }  // namespace
 
 void Record::set(const Key& key, std::string_view text, bool open) {
-  if (key.role == Role::none || is_absent(text)) return;
+  if (key.role == Role::none) return;
+  if (is_absent(text)) {
+    if (key.role == Role::loss) (text.empty() ? blank_loss_ : null_loss_) = true;
+    return;
+  }
   if (size_ == kMostFields) {
     collector_.reject(0, "one entry has thousands of metrics", "export the one run to check");
   }
@@ -129,6 +133,11 @@ void Record::add_values(double step, const Origin& origin) {
 }
 
 void Record::commit(Origin origin, std::optional<double> entry) {
+  // Sparse tables have many empty cells, but seldom beside a gradient norm.
+  if ((null_loss_ || (blank_loss_ && has(Role::grad_norm))) && !has(Role::loss) &&
+      !has(Role::val_loss)) {
+    collector_.count(Oddity::no_loss, origin.line);
+  }
   const bool has_value = has(Role::loss) || has(Role::grad_norm) || has(Role::val_loss);
   if (has_value && !has(Role::summary)) {  // Hugging Face's closing train_loss is the run's mean
     if (const Field* rank = find(Role::rank)) origin.rank = rank->text;

@@ -15,7 +15,10 @@ class Record {
   void set(const Key& key, std::string_view text, bool open = false);
 
   bool has(Role role) const;
-  void clear() { size_ = 0; }
+  void clear() {
+    size_ = 0;
+    blank_loss_ = null_loss_ = false;
+  }
 
   // Hands the values to the collector, and clears. `entry` stands in for a missing step.
   void commit(Origin origin, std::optional<double> entry = std::nullopt);
@@ -38,6 +41,8 @@ class Record {
   char decimal_ = '.';
   std::vector<Field> fields_;  // those from size_ on only keep their memory
   std::size_t size_ = 0;
+  bool blank_loss_ = false;
+  bool null_loss_ = false;
   const Key* step_key_ = nullptr;
   double last_step_ = -1;
   double rows_ = 0;  // without a step

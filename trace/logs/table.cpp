@@ -83,12 +83,13 @@ bool is_header(Rows rows, char delimiter, const Names& names, Cells& header) {
   if (!split(rows[0], delimiter, header) || std::ranges::any_of(header, is_number)) return false;
   Cells below;
   for (const std::string_view row : rows.subspan(1, std::min<std::size_t>(rows.size() - 1, 2))) {
-    if (split(row, delimiter, below) && below.size() != header.size() && delimiter == ' ') continue;
+    const bool whole = split(row, delimiter, below);
+    const bool one_column = header.size() == 1;
+    // A title may be a metric's name, and any sentence has spaces.
+    if ((one_column || delimiter == ' ') && below.size() != header.size()) continue;
+    if (whole && !one_column && below.size() == 1) continue;
     for (std::size_t i = 0; i < std::min(header.size(), below.size()); ++i) {
-      if (is_number(below[i]) && names.classify(header[i]).role <= Role::step) {
-        // A title that is a metric's name is not a header, and nor is a row cut at the wrong mark.
-        if (header.size() > 1 || below.size() == 1) return below.size() > 1 || header.size() == 1;
-      }
+      if (is_number(below[i]) && names.classify(header[i]).role <= Role::step) return true;
     }
   }
   return false;

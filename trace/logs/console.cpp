@@ -42,14 +42,14 @@ std::optional<double> take_count(Text& text) {
 // In lower case and without colour codes.
 void clean(Text line, std::string& out) {
   out.clear();
-  for (std::size_t escape = 0; !line.empty(); line.remove_prefix(escape)) {
-    escape = std::min(line.find('\x1B'), line.size());
+  while (!line.empty()) {
+    const std::size_t escape = std::min(line.find('\x1B'), line.size());
     out += line.substr(0, escape);
-    if (++escape < line.size() && line[escape] == '[') {
-      while (++escape < line.size() && line[escape] >= '0' && line[escape] <= '?') continue;
-      ++escape;
+    line.remove_prefix(escape);
+    if (take(line, "\x1B[")) {
+      while (!line.empty() && line.front() >= '0' && line.front() <= '?') line.remove_prefix(1);
     }
-    escape = std::min(escape, line.size());
+    line = line.substr(line.empty() ? 0 : 1);
   }
   for (char& c : out) c = static_cast<char>(c >= 'A' && c <= 'Z' ? c + ('a' - 'A') : c);
 }
@@ -120,11 +120,9 @@ class Console {
     const Text text = text_;
     origin_ = {line.number};
     ended_ = line.ended;
-    if (!contains(text, "loss") && collector_.options().columns.empty()) {
-      read_remark(text);
-    } else if (!read_dicts(text) && !read_megatron(text) && !read_steps(text)) {
-      read_remark(text);
-    }
+    const bool promising = contains(text, "loss") || !collector_.options().columns.empty();
+    if (promising && (read_dicts(text) || read_megatron(text) || read_steps(text))) return;
+    read_remark(text);
   }
 
   void finish() {

@@ -1,6 +1,6 @@
 // TensorBoard's event files: TFRecord frames around the Event messages of event.proto.
 
-#include <cstring>
+#include <algorithm>
 
 #include <boost/crc.hpp>
 #include <fmt/core.h>
@@ -21,7 +21,7 @@ constexpr std::uint64_t kLargestRecord = 1 << 24;
 template <typename T>
 T little_endian(std::string_view bytes) {
   T value{};
-  std::memcpy(&value, bytes.data(), sizeof value);
+  bytes.copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

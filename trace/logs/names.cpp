@@ -120,7 +120,7 @@ Key Names::classify(std::string_view name) const {
   for (const auto& [role, priority, names] : kVocabulary) {
     if (!contains(names, word) || (!run.empty() && role >= Role::step)) continue;
     const bool taken = role <= Role::step && !chosen_.at(static_cast<int>(role)).empty();
-    if (taken && !(run_chosen && role == Role::loss)) break;
+    if (taken && (!run_chosen || role != Role::loss)) break;
     return {key.name, role, name == "_step" ? 1 : priority};  // W&B's counts calls of log()
   }
   return key;

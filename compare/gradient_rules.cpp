@@ -43,11 +43,14 @@ void GradientRules::add(const Assembled& c, const Target& target) {
 void GradientRules::judge_bf16_share(const Assembled& c, const Target& target) {
   if (target.working == Dtype::bf16 && terms_ < 2) return;
   if (target.is_lookup) return;
+  const auto fits = [](double x) { return static_cast<float>(Bf16(static_cast<float>(x))) == x; };
   Index non_zero = 0;
   Index exact = 0;
-  for (const double value : c.array.values) {
-    non_zero += value != 0 ? 1 : 0;
-    exact += value != 0 && static_cast<float>(Bf16(static_cast<float>(value))) == value ? 1 : 0;
+  for (std::size_t i = 0; i < c.array.values.size(); ++i) {
+    const double value = c.array.values[i];
+    if (value == 0 || fits(target.exact.values[i])) continue;
+    ++non_zero;
+    exact += fits(value) ? 1 : 0;
   }
   if (non_zero < kFewestValuesForShare) return;
   const Measurement m{Rule::bf16_share, static_cast<double>(exact) / static_cast<double>(non_zero),

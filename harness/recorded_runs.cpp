@@ -164,7 +164,8 @@ RunResult check_recording(const Scenario& scenario, const Recording& run,
   }
   result.checked_steps =
       scenario.checked_steps.value_or(steps_with_values(*run.trace, workload.training));
-  judge_trace(*run.trace, candidate, oracle, result);
+  judge_trace(*run.trace, candidate, oracle, result,
+              run.products_outside(candidate.one.layout.dtype, candidate.precision));
   if (result.checked_steps.empty() && result.verdict() == Verdict::pass) {
     result.evidence = Evidence::curves;
     note_curves_alone(run.log, result.reference_curves, result.judgement);

@@ -125,4 +125,13 @@ Recording::Recording(const Path& where, const LogOptions& options) : path(where)
   if (!trace->complete()) log.notes.emplace_back("the run did not reach its end");
 }
 
+std::vector<Finding> Recording::products_outside(Dtype widest, Dtype narrowest) const {
+  if (engine_case || !dtype || (widest <= dtype && dtype <= narrowest)) return {};
+  const std::string message = fmt::format(
+      "the trainer multiplies in {}, but the run is judged as {}; if that is meant, change the "
+      "dtype or trainer.narrowest",
+      name_of(*dtype), name_of(widest));
+  return {{{Check::dtype, 1}, {message}}};
+}
+
 }  // namespace parity

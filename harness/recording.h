@@ -1,5 +1,6 @@
 #pragma once
 
+#include "compare/finding.h"
 #include "scenarios/cases.h"
 #include "trace/logs/log.h"
 #include "trace/reader.h"
@@ -16,6 +17,9 @@ void require_numbering(const Log& log, const Location& where, Numbering other);
 struct Recording {
   // Throws InputError.
   Recording(const Path& where, const LogOptions& options);
+
+  // What a recorder saw of the trainer's products, where that contradicts the dtypes asked for.
+  std::vector<Finding> products_outside(Dtype widest, Dtype narrowest) const;
 
   Path path;
   Log log;                       // of a trace too, with its exact values

@@ -120,7 +120,8 @@ class TrainerRun {
       throw InputError({folder_.string(), "the trainer recorded no trace",
                         "add parity.Recorder to it, or set trainer.log to judge its log"});
     }
-    const Trace trace(files);
+    const Recording run(folder_, {});
+    const Trace& trace = *run.trace;
     const Layout& layout = attempt_.one.layout;
     if (const int ranks = trace.outside_ranks().value_or(0); ranks != layout.world()) {
       throw InputError({folder_.string(),
@@ -128,7 +129,9 @@ class TrainerRun {
                                     counted(layout.world(), "rank"), ranks),
                         "start {world} processes in trainer.command"});
     }
-    judge_trace(trace, {attempt_.one, trainer_.precision(layout)}, oracle_, result_);
+    const Dtype precision = trainer_.precision(layout);
+    judge_trace(trace, {attempt_.one, precision}, oracle_, result_,
+                run.products_outside(layout.dtype, precision));
   }
 
   const Attempt& attempt_;

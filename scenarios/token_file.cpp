@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <cstring>
 #include <regex>
 
@@ -142,12 +143,13 @@ class TokenFile {
       line += static_cast<int>(std::ranges::count(text.substr(0, start), '\n'));
       const std::string_view word =
           text.substr(start, text.find_first_of(kSeparators, start) - start);
-      Index token = 0;
+      double token = 0;  // NumPy's savetxt writes 7.000e+00
       const auto [end, error] = std::from_chars(word.begin(), word.end(), token);
-      if (error != std::errc() || end != word.end()) {
+      if (error != std::errc() || end != word.end() || token != std::floor(token) ||
+          std::abs(token) > 1e15) {
         reject(fmt::format("\"{}\" is not a token id", word.substr(0, 40)), line);
       }
-      add(token, tokens, line);
+      add(static_cast<Index>(token), tokens, line);
       text.remove_prefix(start + word.size());
     }
     return tokens;

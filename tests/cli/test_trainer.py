@@ -70,6 +70,11 @@ def test_a_trainer_that_ignores_the_layout_does_not_pass_as_it(run_with):
     assert "the command has no {recompute}" in recomputed["notes"][0]
 
 
+def test_a_trainer_that_ignores_bf16_does_not_pass_as_it(run_with):
+    (case,) = run_with(engine("--layout", "tp=1"), "--layout", "dtype=bf16").json["cases"]
+    assert "multiplies in fp32, but the run is judged as bf16" in case["findings"][0]["message"]
+
+
 def test_an_earlier_trace_or_log_never_stands_in(run_with, tmp_path):
     assert run_with(engine("--layout", "tp=1"), "--keep-traces").status == 0
     assert "recorded no trace" in run_with(["true"]).json["cases"][0]["reason"]

@@ -119,6 +119,15 @@ TEST(GradientRules, SeeASmallFactorSumsInBf16AndAWrongNorm) {
   EXPECT_EQ(gradient_outcome(r, 2, 1.002), "own_norm");
 }
 
+TEST(GradientRules, LetAGradientFitBf16WhereTheRightOneDoes) {
+  const Array ones{{64}, std::vector(64, 1.0)};
+  const Target target =
+      calibrate({{1, Kind::gradient, "bias"}, Dtype::fp32, {64}}, Dtype::fp32, ones, ones);
+  Judgement judgement;
+  GradientRules(1, 1, judgement).add({target.spec.key, ones}, target);
+  EXPECT_THAT(judgement.findings(), testing::IsEmpty());
+}
+
 // AdamW in fp32 with fp32 betas, as a fused kernel has it, judged as step 3 of the usual recipe.
 std::string update_outcome(const std::function<void(UpdateSpec&)>& plant) {
   const UpdateSpec right{Dtype::fp32, 3, 1e-3, 0.9, 0.999, 1e-8, 0.1, 1, 4};

@@ -34,7 +34,7 @@ TEST(ATokenFile, GivesTheSameIdsInEveryForm) {
   shard.resize(1024);
   for (const std::string& bytes :
        {ids(2), ids(4), ids(8), npy("<u2", "(6,)", ids(2)), npy("<i8", "(2, 3)", ids(8)),
-        shard + ids(2), std::string("7 999 0\n300 12 65\n"),
+        shard + ids(2), std::string("7.0 9.99e+02 0\n300 12 65\n"),
         std::string("\xEF\xBB\xBF[7, 999, 0,\r\n300, 12, 65]")}) {
     EXPECT_THAT(read(bytes), ElementsAre(7, 999, 0, 300, 12, 65));
   }

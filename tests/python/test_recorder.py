@@ -1,0 +1,252 @@
+"""The recorder in real PyTorch over Gloo. One launch of jobs/launch.py records all the runs."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from conftest import BUILD, ROOT
+from with_torch import ENVIRONMENT, NEEDS_TORCH, PYTHON
+
+from parity import Trace
+
+pytestmark = NEEDS_TORCH
+
+LLAMA = """\
+[data]
+global_batch = 4
+seq_len = 12
+
+[model]
+vocab_size = 50
+hidden_size = 32
+intermediate_size = 44
+num_hidden_layers = 2
+{model}
+
+[training]
+steps = 3
+{training}
+"""
+SCENARIOS = {
+    "llama": LLAMA.format(model="", training=""),
+    "tied": LLAMA.format(
+        model='tie_word_embeddings = true\nfrozen = ["model.layers.0"]',
+        training="validate_every = 1\nvalidate_at_start = true",
+    ),
+}
+
+
+class Jobs:
+    def __init__(self, folder):
+        self.folder = folder
+
+    def statuses(self, job):
+        return json.loads((self.folder / job / "statuses.json").read_text())
+
+    def finished(self, job):
+        outputs = (path.read_text() for path in (self.folder / job).glob("output*.txt"))
+        assert not any(self.statuses(job)), "\n".join(outputs)
+        return self.folder / job
+
+    def trace(self, job):
+        return self.finished(job) / "trace"
+
+    def result(self, job, rank=0):
+        return json.loads((self.finished(job) / f"result{rank}.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("jobs")
+    for name, text in SCENARIOS.items():
+        (folder / f"{name}.toml").write_text(text)
+        seed = [BUILD / "parity", "seed", f"{name}.toml", "--out", name]
+        subprocess.run(seed, cwd=folder, check=True)
+    launch = [PYTHON, Path(__file__).parent / "jobs/launch.py"]
+    environment = os.environ | ENVIRONMENT | {"PARITY_STEPS": "all"}
+    subprocess.run(launch, cwd=folder, env=environment, check=True)
+    return Jobs(folder)
+
+
+@pytest.fixture
+def judge(parity):
+    def case(*arguments):
+        run = parity(*arguments, "--json")
+        assert run.stdout, run.stderr
+        (only,) = run.json["cases"]
+        return only
+
+    return case
+
+
+@pytest.fixture
+def check(jobs, judge):
+    return lambda job, name="llama": judge("check", jobs.folder / f"{name}.toml", jobs.trace(job))
+
+
+def assert_passes(case):
+    assert (case["verdict"], case["evidence"]) == ("pass", "tensors"), case
+
+
+def first_finding(case):
+    assert case["verdict"] == "fail", case
+    return case["findings"][0]
+
+
+def rows_of(path, table, *columns):
+    with h5py.File(path) as file:
+        strings, rows = file["strings"].asstr()[:], file[table][:]
+
+    def cell(row, column):
+        if column == "shape":
+            return row[column][: row["ndim"]].tolist()
+        return row[column] if column in ("step", "peer", "terms") else strings[row[column]]
+
+    return [tuple(cell(row, column) for column in columns) for row in rows]
+
+
+@pytest.mark.parametrize(
+    "job",
+    ["fsdp", "pp", "fsdp_tp", "ddp_and_wrappers", "renamed", "partial_gradients", "autocast"],
+)
+def test_a_right_run_passes(check, job):
+    assert_passes(check(job))
+
+
+def test_tied_and_frozen_weights_and_validation_before_the_first_step_pass(jobs, check):
+    assert_passes(check("tied_and_frozen", "tied"))
+    assert list(Trace(jobs.trace("tied_and_frozen")).curves["val_loss"]) == [0, 1, 2, 3]
+
+
+def test_partial_gradients_are_recorded_as_terms(jobs):
+    pieces = rows_of(
+        jobs.trace("partial_gradients") / "rank1.h5", "pieces", "kind", "name", "terms"
+    )
+    assert ("gradient", "model.norm.weight", 2) in pieces
+
+
+def test_the_trace_names_the_dtype_of_the_matrix_products(jobs):
+    for job, dtype in (("network_fp64", "fp64"), ("fsdp", "fp32"), ("autocast", "bf16")):
+        assert Trace(jobs.trace(job)).layout == {"dtype": dtype}
+
+
+def test_the_recorder_changes_no_bit_and_adds_no_call(jobs):
+    for rank in (0, 1):
+        assert jobs.result("fsdp", rank) == jobs.result("fsdp_unrecorded", rank)
+    assert any(jobs.result("fsdp")["calls"])
+    assert not jobs.trace("fsdp_unrecorded").exists()
+
+
+def test_unclipped_partial_gradients_are_caught_at_the_first_step_that_clips(check):
+    case = check("unclipped_partials")
+    finding = first_finding(case)
+    assert finding["step"] == next(step for step, norm in case["curves"]["grad_norm"] if norm > 1)
+    assert (finding["check"], finding["tensor"]) == ("update", "model.norm.weight")
+
+
+@pytest.mark.parametrize(
+    ("job", "expected"),
+    [("averaging", "gradient"), ("mean_of_means", "loss"), ("clipping_by_stage", "grad_norm")],
+)
+def test_a_planted_fault_is_caught_at_step_1(check, job, expected):
+    finding = first_finding(check(job))
+    assert (finding["check"], finding["step"]) == (expected, 1)
+
+
+def test_another_model_is_judged_against_its_own_single_device_run(jobs, judge):
+    def compare(job):
+        noise = jobs.trace("network_fp64")
+        return judge("compare", jobs.trace("network"), jobs.trace(job), "--noise", noise)
+
+    assert_passes(compare("network_fsdp"))
+    finding = first_finding(compare("network_scaled"))
+    assert (finding["check"], finding["step"]) == ("gradient", 1)
+
+
+def test_every_placement_assembles_to_the_global_tensor(jobs):
+    trace = Trace(jobs.trace("placements"))
+    for kind in ("start_weight", "gradient", "exp_avg_sq"):
+        assert trace.names(1, kind) == jobs.result("placements")
+        for name in trace.names(1, kind):
+            assert np.array_equal(trace.tensor(1, kind, name), np.arange(24).reshape(8, 3)), name
+
+
+def test_every_kind_of_call_is_recorded(jobs):
+    path = jobs.trace("every_call") / "rank1.h5"
+    assert rows_of(path, "calls", "step", "kind", "reduction", "dtype", "shape", "peer") == [
+        (0, "barrier", "none", "uint8", [], -1),
+        (1, "all_reduce", "max", "fp64", [2, 3], -1),
+        (1, "all_reduce", "other", "int32", [2, 3], -1),
+        (1, "all_reduce", "min", "bf16", [2, 3], -1),
+        (1, "all_gather", "none", "fp32", [2, 3], -1),
+        (1, "all_gather", "none", "fp32", [2, 3], -1),
+        (1, "reduce_scatter", "sum", "fp32", [2, 3], -1),
+        (1, "reduce_scatter", "sum", "fp32", [12], -1),
+        (1, "broadcast", "none", "bool", [4, 2, 2, 2, 2, 2], 1),
+        (1, "reduce", "product", "fp32", [2, 3], 1),
+        (1, "gather", "none", "fp32", [2, 3], 0),
+        (1, "scatter", "none", "fp32", [2, 3], 1),
+        (1, "all_to_all", "none", "fp32", [5], -1),
+        (1, "receive", "none", "int64", [2, 3], 0),
+        (1, "receive", "none", "fp16", [2, 3], 0),
+        (1, "broadcast", "none", "fp32", [2, 3], 1),
+        (1, "barrier", "none", "uint8", [], -1),
+    ]
+
+
+def test_right_calls_of_every_kind_raise_no_alarm(jobs, judge):
+    assert_passes(judge("compare", jobs.trace("every_call"), jobs.trace("every_call")))
+
+
+@pytest.mark.parametrize(("job", "sent"), [("reinterpreted", "int32"), ("aborted", "int64")])
+def test_a_send_and_a_receive_of_different_dtypes_are_caught(jobs, judge, job, sent):
+    assert any(jobs.statuses(job)) == (job == "aborted")
+    finding = first_finding(judge("compare", jobs.trace("every_call"), jobs.folder / job / "trace"))
+    assert finding["check"] == "protocol"
+    assert f"sends {sent}" in finding["message"]
+    assert "receives fp32" in finding["message"]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        ("no_gradients", "step 1 ended without gradients()"),
+        ("gradients_twice", "once inside each step()"),
+        ("no_update", "AdamW has no exp_avg for weight"),
+        ("sgd", "SGD has no exp_avg for weight"),
+        ("not_optimized", "bias requires a gradient, but is not in the optimizer"),
+        ("foreign_tensor", "a tensor of shape [5] that is not a parameter"),
+        ("unused", "extra has no gradient"),
+        ("integers", "start_weight of extra: it is torch.int8"),
+        ("meta", "on the meta device"),
+        ("partial_max", "neither a shard nor a sum"),
+        ("flat_master", "a flattened shard cannot be placed"),
+        ("fsdp1", "use fully_shard"),
+        ("same_names", "two of this rank's parameters are called weight"),
+        ("partial_loss", "log its full_tensor()"),
+        ("many_losses", "must be one number"),
+        ("logged_twice", "loss is logged twice in step 1"),
+        ("any_source", "give it a src"),
+        ("two_recorders", "already has a Recorder"),
+        ("swallowed_error", "the Recorder is closed"),
+        ("no_step", "no step() was recorded"),
+    ],
+)
+def test_a_mistake_is_an_error_that_says_why_and_leaves_no_complete_trace(jobs, mistake, words):
+    assert words in jobs.result("mistakes")[mistake]
+    folder = jobs.folder / "mistakes" / mistake
+    assert not folder.exists() or not Trace(folder).complete
+
+
+def test_the_example_passes_under_parity_run(parity, tmp_path):
+    scenario = ROOT / "examples/pytorch/scenario.toml"
+    options = ["--layout=tp=2", "--set=check.steps=[1,3]", "--keep-traces", "--json"]
+    (case,) = parity("run", scenario, *options, env=ENVIRONMENT).json["cases"]
+    assert_passes(case)
+    trace = Trace(next(tmp_path.rglob("rank0.h5")).parent)
+    assert trace.complete
+    assert trace.steps() == [1, 3]

@@ -28,6 +28,7 @@ _OPERATORS = {
     "broadcast_": ("broadcast", "tensors"),
     "reduce_": ("reduce", "tensors"),
     "gather_": ("gather", "input_tensors"),
+    "gather_into_tensor_": ("gather", "input_tensor"),
     "scatter_": ("scatter", "output_tensors"),
     "alltoall_": ("all_to_all", "input_tensors"),
     "alltoall_base_": ("all_to_all", "input"),
@@ -97,6 +98,8 @@ def _group_name(group: dist.ProcessGroup, tag: int) -> str:
 
 def calls_of(operator: str, arguments: dict[str, Any]) -> Iterator[Call]:
     """A coalesced operator gives one call for each tensor."""
+    if operator == "check_for_nan":  # It is local.
+        return
     if operator == "recv_any_source_":
         raise RecordError("a receive from any rank cannot be paired with its send; give it a src")
     if operator not in _OPERATORS:

@@ -6,7 +6,7 @@ key that every call passes through, touches only the operators that it is regist
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -31,7 +31,8 @@ def _kernel(namespace: str, name: str, watch: Watcher) -> Callable[..., Any]:
             watch(name, dict(zip(parameters, args, strict=False)) | kwargs)
         return operator.redispatch(keys & below, *args, **kwargs)
 
-    return kernel
+    # Called at a graph break, it would otherwise be compiled as the trainer's own code.
+    return cast(Callable[..., Any], torch.compiler.disable(kernel))
 
 
 class Tap:

@@ -198,6 +198,11 @@ def test_every_kind_of_call_is_recorded(jobs):
     ]
 
 
+def test_a_call_in_compiled_code_is_recorded(jobs):
+    calls = rows_of(jobs.trace("compiled") / "rank0.h5", "calls", "kind", "dtype", "shape")
+    assert ("all_reduce", "fp16", [3]) in calls
+
+
 def test_right_calls_of_every_kind_raise_no_alarm(jobs, judge):
     assert_passes(judge("compare", jobs.trace("every_call"), jobs.trace("every_call")))
 

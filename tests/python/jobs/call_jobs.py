@@ -61,7 +61,15 @@ def transfer_as(sent, received, rank):
         dist.recv(torch.ones(4, dtype=received), 0)
 
 
+@torch.compile(backend="eager")
+def at_a_graph_break(rank):
+    x = torch.ones(3).half() + rank
+    dist.all_reduce(x, async_op=True).wait()
+    return x + 1
+
+
 JOBS = {
+    "compiled": (partial(in_a_step, at_a_graph_break), 2),
     "every_call": (partial(in_a_step, every_kind), 2),
     "reinterpreted": (partial(in_a_step, partial(transfer_as, torch.int32, torch.float32)), 2),
     "aborted": (partial(in_a_step, partial(transfer_as, torch.int64, torch.float32)), 2),

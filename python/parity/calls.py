@@ -85,7 +85,9 @@ def _payloads(operator: str, arguments: dict[str, Any]) -> list[tuple[torch.dtyp
     return [(tensor.dtype, tuple(tensor.shape)) for tensor in tensors]
 
 
-def _folded(shape: Shape) -> Shape:
+def _compared(shape: Shape) -> Shape:
+    # Dimensions of one move no element. PyTorch's own pipelines send [] and receive [1].
+    shape = tuple(size for size in shape if size != 1)
     extra = len(shape) - MAX_DIMENSIONS
     return shape if extra <= 0 else (math.prod(shape[: extra + 1]), *shape[extra + 1 :])
 
@@ -121,5 +123,5 @@ def calls_of(operator: str, arguments: dict[str, Any]) -> Iterator[Call]:
             members=members,
             peer=peers[0] if peers else -1,
             dtype=_dtype_name(dtype),
-            shape=_folded(shape),
+            shape=_compared(shape),
         )

@@ -89,7 +89,7 @@ def check(jobs, judge):
 
 
 def assert_passes(case):
-    assert (case["verdict"], case["evidence"]) == ("pass", "tensors"), case
+    assert (case["verdict"], case["evidence"]) == ("pass", "tensors"), case["findings"]
 
 
 def first_finding(case):
@@ -204,7 +204,7 @@ def test_a_call_in_compiled_code_is_recorded(jobs):
 
 
 def test_right_calls_of_every_kind_raise_no_alarm(jobs, judge):
-    assert_passes(judge("compare", jobs.trace("every_call"), jobs.trace("every_call")))
+    assert_passes(judge("compare", jobs.trace("compiled"), jobs.trace("every_call")))
 
 
 @pytest.mark.parametrize(("job", "sent"), [("reinterpreted", "int32"), ("aborted", "int64")])

@@ -111,10 +111,16 @@ def rows_of(path, table, *columns):
 
 @pytest.mark.parametrize(
     "job",
-    ["fsdp", "pp", "fsdp_tp", "ddp_and_wrappers", "renamed", "partial_gradients", "autocast"],
+    ["fsdp", "pp", "fsdp_tp", "ddp_and_wrappers", "renamed", "partial_gradients"],
 )
 def test_a_right_run_passes(check, job):
     assert_passes(check(job))
+
+
+def test_a_run_under_autocast_passes_as_bf16(jobs, judge):
+    assert_passes(
+        judge("check", jobs.folder / "llama.toml", jobs.trace("autocast"), "--dtype=bf16")
+    )
 
 
 def test_tied_and_frozen_weights_and_validation_before_the_first_step_pass(jobs, check):

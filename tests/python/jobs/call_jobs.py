@@ -18,7 +18,7 @@ def in_a_step(communicate):
         dist.barrier()
         with recorder.step():
             communicate(dist.get_rank())
-            loss = model(torch.ones(64)).sum()
+            loss = model(torch.randn(64)).square().sum()
             loss.backward()
             recorder.gradients()
             optimizer.step()

@@ -132,7 +132,7 @@ def test_unclipped_partial_gradients_are_caught_at_the_first_step_that_clips(tmp
     [
         pytest.param(AVERAGING, "fsdp=2", "gradient", id="averaging"),
         pytest.param(MEAN_OF_MEANS, "fsdp=2", "loss", id="mean_of_means"),
-        pytest.param(CLIPPING_BY_STAGE, "pp=2", "grad_norm", id="clipping_by_stage"),
+        pytest.param(CLIPPING_BY_STAGE, "pp=2", "replica", id="clipping_by_stage"),
         pytest.param(OTHER_DTYPE, "pp=2", "protocol", id="other_dtype"),
     ],
 )

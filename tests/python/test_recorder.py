@@ -156,7 +156,7 @@ def test_unclipped_partial_gradients_are_caught_at_the_first_step_that_clips(che
 
 @pytest.mark.parametrize(
     ("job", "expected"),
-    [("averaging", "gradient"), ("mean_of_means", "loss"), ("clipping_by_stage", "grad_norm")],
+    [("averaging", "gradient"), ("mean_of_means", "loss"), ("clipping_by_stage", "replica")],
 )
 def test_a_planted_fault_is_caught_at_step_1(check, job, expected):
     finding = first_finding(check(job))

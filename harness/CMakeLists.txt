@@ -15,6 +15,9 @@ set_property(SOURCE backends.cpp PROPERTY COMPILE_DEFINITIONS
 
 add_library(parity_main OBJECT main.cpp processor_check.c)
 target_link_libraries(parity_main PUBLIC parity_harness PRIVATE CLI11::CLI11)
+if(PARITY_SANITIZE)
+  target_compile_options(parity_main PRIVATE -O0)
+endif()
 
 add_executable(parity)
 target_link_libraries(parity PRIVATE parity_main parity_nvidia)

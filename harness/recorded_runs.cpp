@@ -74,7 +74,7 @@ void require_wider(const Recording& noise, const Recording& baseline, std::optio
 void compare_tensors(const Comparison& comparison, Dtype dtype, const Recording& run,
                      CaseResult& result) {
   const Trace* noise = comparison.noise ? comparison.noise->trace.get() : nullptr;
-  if (!comparison.dtype && run.dtype > dtype) {
+  if (!comparison.dtype && run.dtype && *run.dtype > dtype) {
     const std::string message = fmt::format("the run computes in {}, but the baseline in {}",
                                             name_of(*run.dtype), name_of(dtype));
     result.judgement.fail({Subject{Check::dtype}, {message}});

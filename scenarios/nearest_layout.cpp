@@ -53,7 +53,7 @@ class Search {
     constexpr std::size_t kMostCandidates = 200'000;
     open_.emplace(0, Candidate{start});
     while (!open_.empty()) {
-      const Candidate best = std::move(open_.extract(open_.begin()).mapped());
+      Candidate best = std::move(open_.extract(open_.begin()).mapped());
       const auto obstacle = find_obstacle(best.layout, workload_);
       if (!obstacle) return best;
       for (const std::string& key : obstacle->keys) {

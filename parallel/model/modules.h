@@ -10,8 +10,7 @@ class Linear {
  public:
   Linear(const Scope& scope, const Shape& shape, Split split)
       : Linear(scope, scope.declare_weight(shape, split)) {}
-  Linear(const Scope& scope, Parameter& weight)
-      : rank_(scope.rank), name_(scope.name), w_(weight) {}
+  Linear(const Scope& scope, Parameter& weight) : name_(scope.name), w_(weight) {}
 
   // The factors that turn x into y, and dy into dx.
   Factor forward() const { return {{name_, "forward"}, w_.weight(), true}; }
@@ -20,7 +19,6 @@ class Linear {
   void weight_gradient(const Tensor& dy, const Tensor& x);
 
  private:
-  Rank& rank_;
   std::string name_;
   Parameter& w_;
 };

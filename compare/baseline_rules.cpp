@@ -46,8 +46,7 @@ std::vector<TensorSpec> specs_in(const PieceIndex& index) {
 // One step of a run that is taken to be right, so that a fault in it is no finding.
 class TrustedStep {
  public:
-  TrustedStep(const Trace& trace, int step, const char* role)
-      : role_(role), record_(trace, step, faults_) {}
+  TrustedStep(const Trace& trace, int step) : trace_(trace), record_(trace, step, faults_) {}
 
   const PieceIndex& index() const { return record_.index(); }
   std::uint64_t hash(const TensorSpec& spec) { return sound(record_.hash(as_stored(spec))); }
@@ -63,11 +62,11 @@ class TrustedStep {
   T sound(std::optional<T> result) const {
     if (result && faults_.findings().empty()) return *std::move(result);
     const Finding& fault = faults_.findings().at(0);
-    throw std::invalid_argument(
-        fmt::format("in step {} of {}, {}", fault.subject.step, role_, fault.explanation.message));
+    throw UnsoundTrace(
+        trace_, fmt::format("in step {}, {}", fault.subject.step, fault.explanation.message));
   }
 
-  const char* role_;
+  const Trace& trace_;
   Judgement faults_;
   StepRecord record_;
 };
@@ -79,7 +78,7 @@ class StepRules {
         step_(step),
         judgement_(judgement),
         record_(run, step, judgement),
-        base_(baseline.trace, step, "the baseline"),
+        base_(baseline.trace, step),
         specs_(specs_in(base_.index())) {
     // The two may have recorded values at other steps, and only the engine records activations.
     std::erase_if(specs_, [&](const TensorSpec& spec) {
@@ -148,9 +147,20 @@ class StepRules {
   void remember_end(StateChain& chain) {
     for (const TensorSpec& spec : specs_) {
       if (!is_state(spec.key.kind) || is_start(spec.key.kind)) continue;
-      if (chain.remember_end(record_, spec) || !is_frozen(spec.key.name)) continue;
-      judgement_.fail(
-          {subject_of(Check::update, spec.key), {spec.key.name + " is frozen, but has changed"}});
+      const TensorKey& key = spec.key;
+      const auto fail = [&](const std::string& message) {
+        judgement_.fail({subject_of(Check::update, key), {message}});
+      };
+      const bool unchanged = chain.remember_end(record_, spec);
+      if (!unchanged && is_frozen(key.name)) fail(key.name + " is frozen, but has changed");
+      if (!judgement_.findings().empty()) continue;
+      if (unchanged && key.kind == Kind::exp_avg &&
+          base_.hash(spec) !=
+              base_.hash({{step_, Kind::start_exp_avg, key.name}, spec.dtype, spec.shape})) {
+        fail(fmt::format("the optimizer left exp_avg of {} as it was, and the baseline's did not",
+                         key.name));
+      }
+      if (key.kind == Kind::weight && !is_finite(spec)) fail(describe(key) + " is NaN or infinite");
     }
   }
 
@@ -163,14 +173,23 @@ class StepRules {
     return !base_.index().contains({step_, Kind::exp_avg, name});
   }
 
+  // As far as its values were recorded.
+  bool is_finite(const TensorSpec& spec) {
+    if (!record_.index().at(spec.key).front().position) return true;
+    const auto tensor = record_.values(spec);
+    return !tensor || std::isfinite(rms(tensor->array));
+  }
+
   void open_noise() {
-    TrustedStep& noise = noise_.emplace(*baseline_.noise, step_, "the noise run");
+    TrustedStep& noise = noise_.emplace(*baseline_.noise, step_);
     for (const TensorSpec& spec : specs_) {
       if (spec.key.kind != Kind::start_weight ||
           noise.values(spec).array.values == base_.values(spec).array.values)
         continue;
-      throw std::invalid_argument(fmt::format(
-          "the noise run starts from other values of {} than the baseline", spec.key.name));
+      throw UnsoundTrace(
+          *baseline_.noise,
+          fmt::format("the noise run starts from other values of {} than the baseline",
+                      spec.key.name));
     }
   }
 
@@ -249,7 +268,7 @@ std::set<int> whole_steps(const Trace& trace) {
 
 std::set<int> judge_tensors(const Trace& run, const TraceBaseline& baseline, Judgement& judgement) {
   if (const auto fault = first_protocol_fault(baseline.trace)) {
-    throw std::invalid_argument("in the baseline, " + fault->explanation.message);
+    throw UnsoundTrace(baseline.trace, fault->explanation.message);
   }
   const auto protocol_fault = first_protocol_fault(run);
   const std::set<int> baseline_steps = baseline.trace.steps();

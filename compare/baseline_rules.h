@@ -1,5 +1,7 @@
 #pragma once
 
+#include <stdexcept>
+
 #include "compare/assembly.h"
 
 namespace parity {
@@ -12,9 +14,17 @@ struct TraceBaseline {
   bool bitwise = false;
 };
 
+// The baseline or the noise run is at fault itself.
+struct UnsoundTrace : std::runtime_error {
+  UnsoundTrace(const Trace& unsound, const std::string& fault)
+      : std::runtime_error(fault), trace(&unsound) {}
+
+  const Trace* trace;
+};
+
 // With no reference to restart, values can be compared only at steps that both runs start with
 // equal bits. Gives those steps. Shapes, replicas, calls and the continuity of state are judged at
-// every step. Throws std::invalid_argument where the baseline or the noise run is at fault itself.
+// every step. Throws UnsoundTrace.
 std::set<int> judge_tensors(const Trace& run, const TraceBaseline& baseline, Judgement& judgement);
 
 }  // namespace parity

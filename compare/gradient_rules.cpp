@@ -31,8 +31,8 @@ double median(std::vector<double> values) {
 void GradientRules::add(const Assembled& c, const Target& target) {
   squares_ += dot(c.array, c.array);
   const double factor = scale_of(c.array, target.exact);
-  // judge_tensor() has already spoken of a gradient that is not finite.
-  if (!std::isfinite(factor) || !std::isfinite(target.noise)) return;
+  // judge_tensor() has already spoken of a gradient that is not finite, or only round-off.
+  if (!std::isfinite(factor) || !(target.noise < 1)) return;
   factors_.push_back(factor);
   noises_.push_back(target.noise);
   scale_noise_squares_ += target.scale_noise * target.scale_noise;

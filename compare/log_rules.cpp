@@ -1,5 +1,6 @@
 #include "compare/log_rules.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -177,11 +178,11 @@ class BaselineRules {
       return {fmt::format("{} is {}, but the baseline's is {}; {}", name_of(metric), pair.value,
                           pair.other, allowed)};
     });
-    if (holds && !limit && metric == Metric::loss) judge_running_mean(step);
+    if (holds && !limit && metric != Metric::grad_norm) judge_running_mean(metric, step);
   }
 
-  void judge_running_mean(int step) {
-    const Pairs& losses = pairs_[Metric::loss];
+  void judge_running_mean(Metric metric, int step) {
+    const Pairs& losses = pairs_[metric];
     Pair sums;
     Index count = 0;
     for (auto at = std::reverse_iterator(losses.upper_bound(step));
@@ -193,11 +194,11 @@ class BaselineRules {
     }
     const Measurement m{Rule::running_mean, sums.deviation(),
                         widest_limit(Metric::loss) + sums.slack()};
-    judgement_.measure({Check::loss, step}, m, [&]() -> Explanation {
+    judgement_.measure({check_of(metric), step}, m, [&]() -> Explanation {
       const auto points = static_cast<double>(count);
-      return {fmt::format("the mean of the last {} is {:.6g}, but the baseline's is {:.6g}",
-                          count == 1 ? "loss" : fmt::format("{} losses", count),
-                          sums.value / points, sums.other / points)};
+      return {fmt::format("the mean {} of the last {} is {:.6g}, but the baseline's is {:.6g}",
+                          name_of(metric), counted(count, "point"), sums.value / points,
+                          sums.other / points)};
     });
   }
 
@@ -214,7 +215,23 @@ void doubt_an_early_end(const Curve& losses, int last_step, Judgement& judgement
   int interval = last->first;
   if (losses.size() > 1) interval -= std::next(last)->first;
   if (last->first + interval > last_step) return;
-  judgement.doubt(fmt::format("the log ends at step {} of {}", last->first, last_step));
+  judgement.doubt(fmt::format("the run ends at step {} of {}", last->first, last_step));
+}
+
+// Also at the steps that the other side lacks.
+void require_finite(const Log& log, const Curves& other, Judgement& judgement) {
+  const auto is_finite = [](const auto& point) { return std::isfinite(point.second); };
+  for (const Metric metric : kMetrics) {
+    const auto point = std::ranges::find_if_not(log.curves[metric], is_finite);
+    if (point == log.curves[metric].end() || has_left_its_band(metric, judgement)) continue;
+    const std::string message = fmt::format("{} is {}", name_of(metric), point->second);
+    if (std::ranges::all_of(other[metric], is_finite)) {
+      judgement.fail({{check_of(metric), point->first}, {message}});
+    } else {
+      judgement.doubt(fmt::format("at step {}, {}, and the other side is not finite either",
+                                  point->first, message));
+    }
+  }
 }
 
 }  // namespace
@@ -230,6 +247,7 @@ bool judge_log(const Log& log, const CurveBand& band, Judgement& judgement) {
       printed.limit[metric][step] = band.limit[metric].at(step) + pair.slack();
     judge_curve(metric, step, pair.value, printed, judgement);
   }
+  require_finite(log, band.reference, judgement);
   doubt_an_early_end(log.curves[Metric::loss], band.reference[Metric::loss].rbegin()->first,
                      judgement);
   note_unjudged_curves(printed, judgement);
@@ -237,7 +255,21 @@ bool judge_log(const Log& log, const CurveBand& band, Judgement& judgement) {
 }
 
 bool judge_log(const Log& log, const CurveBaseline& baseline, Judgement& judgement) {
-  return BaselineRules(log, baseline, judgement).run();
+  if (!BaselineRules(log, baseline, judgement).run()) return false;
+  const Curves& other = baseline.log.curves;
+  require_finite(log, other, judgement);
+  doubt_an_early_end(log.curves[Metric::loss], other[Metric::loss].rbegin()->first, judgement);
+  for (const Metric metric : kMetrics) {
+    const auto is_absent = [&](const auto& point) {
+      return !log.curves[metric].contains(point.first);
+    };
+    const auto absent = std::ranges::find_if(other[metric], is_absent);
+    if (!baseline.bitwise || absent == other[metric].end()) continue;
+    judgement.fail(
+        {{Check::missing, absent->first},
+         {fmt::format("the baseline has a {} here, and the run has none", name_of(metric))}});
+  }
+  return true;
 }
 
 void note_curves_alone(const Log& log, const Curves& other, Judgement& judgement) {
@@ -245,9 +277,12 @@ void note_curves_alone(const Log& log, const Curves& other, Judgement& judgement
   judgement.note(
       fmt::format("only curves were judged, at {} from {} to {}; they cannot prove a run correct",
                   counted(std::ssize(steps), "step"), steps.front(), steps.back()));
+}
+
+void note_uncompared_curves(const Log& log, const Curves& other, Judgement& judgement) {
   if (common_steps(log.curves[Metric::grad_norm], other[Metric::grad_norm]).empty()) {
     judgement.note(
-        "no gradient norm was compared, and a wrongly scaled gradient shows nowhere else");
+        "no gradient norm was compared, and a wrongly scaled gradient shows in no other curve");
   }
   if (!other[Metric::val_loss].empty() &&
       common_steps(log.curves[Metric::val_loss], other[Metric::val_loss]).empty()) {

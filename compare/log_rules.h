@@ -22,5 +22,6 @@ struct CurveBaseline {
 
 // Says what a pass without tensors is worth.
 void note_curves_alone(const Log& log, const Curves& other, Judgement& judgement);
+void note_uncompared_curves(const Log& log, const Curves& other, Judgement& judgement);
 
 }  // namespace parity

@@ -40,6 +40,13 @@ double distance(Values a, Values b) {
   return std::sqrt(squares);
 }
 
+// Where fp32 has no digit right, the true value is zero, and fp64 has only round-off as well. That
+// fp32 overflows says nothing of fp64.
+double fp64_noise(double of_fp32, const Array& p) {
+  if (!std::isfinite(norm(p.values))) return 0;
+  return of_fp32 < 0.5 ? of_fp32 * kFp64PerFp32 : 1;
+}
+
 // The positions of rows: tokens for a block's output, whatever its width, or a weight's rows.
 Shape rows_of(const TensorSpec& spec) {
   const Shape& shape = spec.shape;
@@ -123,9 +130,7 @@ double scale_of(const Array& c, const Array& r) {
 
 Target calibrate(TensorSpec spec, Dtype working, Array r, const Array& p) {
   double noise = relative_error(p.values, r.values);
-  if (working == Dtype::fp64) {
-    noise = std::isfinite(noise) || !std::isfinite(norm(r.values)) ? noise * kFp64PerFp32 : 0;
-  }
+  if (working == Dtype::fp64 && std::isfinite(norm(r.values))) noise = fp64_noise(noise, p);
   noise = std::max(noise, unit_roundoff(working) / 2);
   const Index rows = rows_of(spec).elements();
   const double typical = distance(p.values, r.values) / std::sqrt(rows);
@@ -151,7 +156,7 @@ void judge_tensor(const Assembled& c, const Target& target, Judgement& judgement
     return judgement.doubt(fmt::format("at step {}, {} is not finite in {} either", c.key.step,
                                        describe(c.key), target.source));
   }
-  if (target.noise > kMostNoise) {
+  if (target.noise > kMostNoise && target.working != Dtype::fp64) {
     return judgement.doubt(fmt::format("at step {}, round-off alone moves {} by {:.1f}%",
                                        c.key.step, describe(c.key), 100 * target.noise));
   }

@@ -68,11 +68,12 @@ std::optional<Dtype> dtype_of(const Arguments& arguments) {
   return read_dtype({"dtype", "--dtype " + *arguments.dtype, *arguments.dtype});
 }
 
-// Of several logs, --first-step is for those that do not count training steps from 1.
-Recording one_of_several(const std::string& path, const LogOptions& options) {
-  Recording as_written(path, {.columns = options.columns, .decimal = options.decimal});
-  if (as_written.log.numbering == Numbering::steps || !options.first_step) return as_written;
-  return {path, options};
+LogOptions options_of_runs(const Arguments& arguments) {
+  LogOptions options = arguments.log_options;
+  const LogOptions& own = arguments.run_log_options;
+  if (own.first_step) options.first_step = own.first_step;
+  if (!own.columns.empty()) options.columns = own.columns;
+  return options;
 }
 
 }  // namespace
@@ -121,14 +122,12 @@ int check(const Arguments& arguments) {
 int compare(const Arguments& arguments) {
   const ResultFile file(arguments);
   file.require_free();
-  Comparison comparison{one_of_several(arguments.baseline, arguments.log_options),
-                        {},
-                        dtype_of(arguments),
-                        arguments.bitwise};
-  if (arguments.noise) comparison.noise = one_of_several(*arguments.noise, arguments.log_options);
+  Comparison comparison{
+      {arguments.baseline, arguments.log_options}, {}, dtype_of(arguments), arguments.bitwise};
+  if (arguments.noise) comparison.noise.emplace(*arguments.noise, arguments.log_options);
   std::vector<Recording> runs;
   for (const std::string& path : arguments.recordings)
-    runs.push_back(one_of_several(path, arguments.log_options));
+    runs.emplace_back(path, options_of_runs(arguments));
   return file.publish(compare_recordings(comparison, runs));
 }
 

@@ -18,6 +18,7 @@ struct Arguments {
   std::optional<std::string> noise;
   std::optional<std::string> dtype;
   LogOptions log_options;
+  LogOptions run_log_options;  // where the runs differ from their baseline
   std::string out = "parity-out";
   std::vector<std::string> faults;
   std::optional<int> jobs;

@@ -351,6 +351,7 @@ void judge_log(const Log& log, const Location& where, Dtype precision, const Ora
   }
   for (const std::string& note : log.notes) result.judgement.note(note);
   note_curves_alone(log, band.reference, result.judgement);
+  note_uncompared_curves(log, band.reference, result.judgement);
 }
 
 }  // namespace parity

@@ -123,6 +123,14 @@ void add_compare(CLI::App& command, Arguments& arguments) {
                                 "The baseline again in a wider dtype, to measure round-off")
                     ->type_name("PATH");
   command.add_flag("--bitwise", arguments.bitwise, "Allows no difference at all")->excludes(noise);
+  LogOptions& own = arguments.run_log_options;
+  command
+      .add_option("--run-column", own.columns,
+                  "Replaces --column for the runs, and not the baseline")
+      ->allow_extra_args(false)
+      ->type_name("METRIC=NAME");
+  command.add_option("--run-first-step", own.first_step, "The same for --first-step")
+      ->type_name("N");
   add_dtype(command, arguments);
   add_result_options(command, arguments);
 }

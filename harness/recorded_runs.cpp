@@ -83,8 +83,10 @@ void compare_tensors(const Comparison& comparison, Dtype dtype, const Recording&
     result.checked_steps =
         judge_tensors(*run.trace, {*comparison.baseline.trace, noise, dtype, comparison.bitwise},
                       result.judgement);
-  } catch (const std::invalid_argument& fault) {
-    throw InputError({comparison.baseline.path.string(), fault.what(),
+  } catch (const UnsoundTrace& fault) {
+    const Recording& blamed =
+        comparison.noise && fault.trace == noise ? *comparison.noise : comparison.baseline;
+    throw InputError({blamed.path.string(), fault.what(),
                       "record it again, with the same weights and PARITY_STEPS"});
   }
   if (result.checked_steps.empty() || comparison.bitwise) return;
@@ -127,18 +129,11 @@ CaseResult compare_one(const Comparison& comparison, const Recording& run) {
   for (const std::string& note : run.log.notes) result.judgement.note(note);
   for (const std::string& note : baseline.log.notes)
     result.judgement.note("in the baseline, " + note);
+  if (result.checked_steps.empty()) result.evidence = Evidence::curves;
   if (!share_steps) return result;
-
-  const auto last_step = [](const Recording& one) {
-    return one.log.curves[Metric::loss].rbegin()->first;
-  };
-  if (last_step(run) != last_step(baseline)) {
-    result.judgement.note(fmt::format("the run ends at step {}, and the baseline at step {}",
-                                      last_step(run), last_step(baseline)));
-  }
-  if (!result.checked_steps.empty()) return result;
-  result.evidence = Evidence::curves;
-  note_curves_alone(run.log, baseline.log.curves, result.judgement);
+  if (result.checked_steps.empty())
+    note_curves_alone(run.log, baseline.log.curves, result.judgement);
+  note_uncompared_curves(run.log, baseline.log.curves, result.judgement);
   return result;
 }
 
@@ -166,7 +161,15 @@ RunResult check_recording(const Scenario& scenario, const Recording& run,
       scenario.checked_steps.value_or(steps_with_values(*run.trace, workload.training));
   judge_trace(*run.trace, candidate, oracle, result,
               run.products_outside(candidate.one.layout.dtype, candidate.precision));
-  if (result.checked_steps.empty() && result.verdict() == Verdict::pass) {
+  if (result.suspect_step) {
+    result.judgement.doubt(
+        fmt::format("step {} left a weight and its optimizer state unchanged; record that step's "
+                    "values to have it judged",
+                    *result.suspect_step));
+  }
+  if (result.checked_steps.upper_bound(0) == result.checked_steps.end() &&
+      result.verdict() == Verdict::pass) {
+    result.judgement.note("no training step has its values recorded; list some in PARITY_STEPS");
     result.evidence = Evidence::curves;
     note_curves_alone(run.log, result.reference_curves, result.judgement);
   }
@@ -178,9 +181,11 @@ RunResult compare_recordings(const Comparison& comparison, const std::vector<Rec
   if (comparison.noise) require_end(*comparison.noise);
   RunResult result{.baseline = comparison.baseline.path.string()};
   for (const Recording& run : runs) {
-    if (std::filesystem::equivalent(run.path, comparison.baseline.path)) {
+    const bool is_noise = comparison.noise && run.is_same_as(*comparison.noise);
+    if (is_noise || run.is_same_as(comparison.baseline)) {
       throw InputError({run.path.string(),
-                        "this is the baseline itself, so a pass would mean nothing",
+                        fmt::format("this is the {} itself, so a pass would mean nothing",
+                                    is_noise ? "noise run" : "baseline"),
                         "give another run"});
     }
     result.cases.push_back(compare_one(comparison, run));

@@ -1,6 +1,7 @@
 #include "harness/recording.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -20,6 +21,17 @@ bool is_hdf5(const Path& file) {
   std::string start(4, '\0');
   open_for_reading(file).read(start.data(), std::ssize(start));
   return start == "\x89HDF";
+}
+
+// Of a curve that was logged in bf16, and else none.
+Curve bf16_spacings(const Curve& curve) {
+  Curve spacings;
+  for (const auto& [step, value] : curve) {
+    if (!std::isnormal(value)) continue;
+    if (round_to(Dtype::bf16, value) != value) return {};
+    spacings[step] = std::ldexp(2 * unit_roundoff(Dtype::bf16), std::ilogb(value));
+  }
+  return spacings;
 }
 
 [[noreturn]] void reject_layout(const Path& where) {
@@ -85,16 +97,20 @@ std::vector<Path> traces_in(const Path& folder) {
 void require_numbering(const Log& log, const Location& where, Numbering other) {
   if (log.numbering == other) return;
   const bool entries = log.numbering == Numbering::entries || other == Numbering::entries;
-  throw InputError({where,
-                    entries ? "one side counts what was logged, and the other training steps"
-                            : "one side counts steps from 0, and the other from 1",
-                    entries ? "name a column of training steps with --column step=NAME, or give "
-                              "--first-step if every step was logged"
-                            : "give --first-step 0 if the log's step 0 is the first that trains, "
-                              "and else --first-step 1"});
+  const char* cause = entries ? "one side counts what was logged, and the other training steps"
+                              : "one side counts steps from 0, and the other from 1";
+  const char* remedy = entries ? "name a column of steps with --column step=NAME, or give "
+                                 "--first-step if every step was logged"
+                               : "give --first-step 0 if the log's step 0 is the first that "
+                                 "trains, and else --first-step 1";
+  throw InputError(
+      {where, cause,
+       fmt::format("{}; compare also has --run-column and --run-first-step, for the runs alone",
+                   remedy)});
 }
 
-Recording::Recording(const Path& where, const LogOptions& options) : path(where) {
+Recording::Recording(const Path& where, const LogOptions& options)
+    : path(where), first_file(where) {
   const bool is_folder = std::filesystem::is_directory(where);
   if (!is_folder && !is_hdf5(where)) {
     log = read_log(where, options);
@@ -106,6 +122,7 @@ Recording::Recording(const Path& where, const LogOptions& options) : path(where)
     throw InputError({where.string(), "this folder has no trace.h5 and no rank0.h5",
                       "give the folder that PARITY_TRACE named, or a log file"});
   }
+  first_file = files.front();
   trace = std::make_unique<Trace>(files);
   const auto ranks = trace->outside_ranks();
   if (ranks && ranks != std::ssize(files)) {
@@ -122,7 +139,14 @@ Recording::Recording(const Path& where, const LogOptions& options) : path(where)
   log = {.format = fmt::format("trace of {}, in {}", ranks ? "a recorded trainer" : "the engine",
                                counted(std::ssize(files), "file")),
          .curves = LoggedCurves(*trace).curves()};
+  for (const Metric metric : kMetrics) log.units[metric] = bf16_spacings(log.curves[metric]);
   if (!trace->complete()) log.notes.emplace_back("the run did not reach its end");
+}
+
+bool Recording::is_same_as(const Recording& other) const {
+  std::error_code not_files;
+  const bool same_file = std::filesystem::equivalent(first_file, other.first_file, not_files);
+  return same_file && (trace || log.curves[Metric::loss] == other.log.curves[Metric::loss]);
 }
 
 std::vector<Finding> Recording::products_outside(Dtype widest, Dtype narrowest) const {

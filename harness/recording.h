@@ -18,10 +18,14 @@ struct Recording {
   // Throws InputError.
   Recording(const Path& where, const LogOptions& options);
 
+  // A log may hold several runs, in other columns.
+  bool is_same_as(const Recording& other) const;
+
   // What a recorder saw of the trainer's products, where that contradicts the dtypes asked for.
   std::vector<Finding> products_outside(Dtype widest, Dtype narrowest) const;
 
   Path path;
+  Path first_file;
   Log log;                       // of a trace too, with its exact values
   std::unique_ptr<Trace> trace;  // absent for a log
   std::string layout_json = "{}";

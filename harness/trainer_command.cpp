@@ -44,6 +44,38 @@ std::optional<std::string> run_command(Command command, double timeout) {
                      timeout);
 }
 
+// A log outside the case's folder is the user's, so it cannot be removed before a run.
+class EarlierLog {
+ public:
+  explicit EarlierLog(const std::optional<Path>& path) {
+    if (!path || !fs::is_regular_file(*path) || fs::is_empty(*path)) return;
+    path_ = *path;
+    written_ = fs::last_write_time(path_);
+    size_ = fs::file_size(path_);
+    start_ = start();
+  }
+
+  void require_replaced() const {
+    if (!fs::exists(path_)) return;
+    const bool appended = fs::file_size(path_) > size_ && start() == start_;
+    if (!appended && fs::last_write_time(path_) != written_) return;
+    throw InputError({path_.string(), "this log still holds what was in it before the trainer ran",
+                      "put {out} in trainer.log and in the command, so that each run has its own"});
+  }
+
+ private:
+  std::string start() const {
+    std::string bytes(std::min<std::uintmax_t>(size_, 65536), '\0');
+    open_for_reading(path_).read(bytes.data(), std::ssize(bytes));
+    return bytes;
+  }
+
+  Path path_;
+  fs::file_time_type written_;
+  std::uintmax_t size_ = 0;
+  std::string start_;
+};
+
 class TrainerRun {
  public:
   TrainerRun(const Attempt& attempt, const TrainerSetup& setup, Oracle& oracle)
@@ -61,7 +93,9 @@ class TrainerRun {
     for (const Path& stale : traces_in(folder_)) fs::remove(stale);
     fs::remove(output());
     const std::optional<Path> log = log_file();
-    const auto log_before = written_at(log);
+    if (log && log->lexically_normal().parent_path() == folder_.lexically_normal())
+      fs::remove(*log);
+    const EarlierLog earlier(log);
 
     result_.error = run_command(command(), trainer_.timeout);
     const std::vector<Path> traces = traces_in(folder_);
@@ -69,11 +103,8 @@ class TrainerRun {
     try {
       if (!log) {
         judge_traces(traces);
-      } else if (log_before && written_at(log) == log_before) {
-        throw InputError({log->string(),
-                          "the trainer did not write this log, which is from before it ran",
-                          "correct trainer.log, best with {out} in it"});
       } else {
+        earlier.require_replaced();
         judge_log(Recording(*log, setup_.log_options).log, log->string(),
                   trainer_.precision(attempt_.one.layout), oracle_, result_);
       }
@@ -98,11 +129,6 @@ class TrainerRun {
     return trainer_.log == TrainerConfig::kOutput
                ? output()
                : trainer_.folder / placeholders_.fill(*trainer_.log);
-  }
-
-  static std::optional<fs::file_time_type> written_at(const std::optional<Path>& file) {
-    if (!file || !fs::exists(*file)) return std::nullopt;
-    return fs::last_write_time(*file);
   }
 
   Command command() {

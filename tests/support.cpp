@@ -7,6 +7,7 @@
 #include <rapidcheck.h>
 #include <rapidcheck/detail/TestListenerAdapter.h>
 
+#include "core/environment.h"
 #include "core/random.h"
 #include "core/text.h"
 #include "harness/matrix.h"
@@ -90,7 +91,7 @@ std::string first_finding(const Judgement& judgement) {
 
 void check_property(int runs, const std::function<void()>& property) {
   rc::detail::TestParams parameters;
-  parameters.seed = 1;
+  parameters.seed = std::stoull(environment("PARITY_PROPERTY_SEED").value_or("1"));
   parameters.maxSuccess = runs;
   rc::detail::TestListenerAdapter quiet;
   const auto result =

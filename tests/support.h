@@ -48,7 +48,7 @@ testing::AssertionResult passes(const CaseResult& result);
 // "gradient 3 model.norm.weight": the first finding's check, step, and tensor or site.
 std::string first_finding(const Judgement& judgement);
 
-// Runs a RapidCheck property from a fixed seed.
+// Runs a RapidCheck property from a fixed seed, or from PARITY_PROPERTY_SEED.
 void check_property(int runs, const std::function<void()>& property);
 
 }  // namespace parity

@@ -1,8 +1,10 @@
 """check, compare and show, on the engine's traces and on small logs."""
 
 import math
+import shutil
 import subprocess
 
+import h5py
 import pytest
 from conftest import ROOT, SMALL
 from processes import PARITY
@@ -88,7 +90,8 @@ def test_compare_in_bf16_needs_a_wider_noise_run_and_the_same_dtype(parity, reco
     assert parity("compare", baseline, run, "--noise", record("tp=1")).status == 0
     assert "not wider" in parity("compare", record("tp=1"), record("tp=2"), "--noise", run).stderr
     assert outcome(parity("compare", record("tp=1"), run, "--json")) == "dtype 0"
-    assert "the baseline itself" in parity("compare", run, run).stderr
+    assert "the baseline itself" in parity("compare", run, run / "trace.h5").stderr
+    assert "the noise run itself" in parity("compare", baseline, run, "--noise", run).stderr
 
 
 def test_bitwise_allows_no_round_off(parity, record):
@@ -134,7 +137,11 @@ def loss_at(step):
         (range(1, 41), lambda t: math.nan if t == 33 else loss_at(t), [], "loss 33"),
         (range(20, 41), loss_at, [], "inconclusive"),
         (range(50, 60), loss_at, [], "error"),
-        (range(40), lambda t: loss_at(t + 1), ["--first-step", "0"], "pass"),
+        (range(40), lambda t: loss_at(t + 1), ["--run-first-step", "0"], "pass"),
+        (range(1001, 1041), lambda t: loss_at(t - 1000), ["--run-first-step", "1001"], "pass"),
+        (range(1, 21), loss_at, [], "inconclusive"),
+        (range(1, 21), loss_at, ["--bitwise"], "missing 21"),
+        (range(1, 43), lambda t: math.nan if t == 42 else loss_at(t), [], "loss 42"),
     ],
 )
 def test_two_logs(parity, tmp_path, steps, loss, options, expected):
@@ -145,6 +152,35 @@ def test_two_logs(parity, tmp_path, steps, loss, options, expected):
     write("noise.csv", range(1, 41), lambda t: loss_at(t) * 1.001)
     write("run.csv", steps, loss)
     assert outcome(parity("compare", "baseline.csv", "run.csv", "--json", *options)) == expected
+
+
+def test_two_runs_of_one_file_and_a_late_validation_loss(parity, tmp_path):
+    rows = (f"{t},{loss_at(t)},{loss_at(t) + 1e-4},4,{4 if t < 15 else 40}\n" for t in range(1, 16))
+    (tmp_path / "both.csv").write_text("step,a,b,val_a,val_b\n" + "".join(rows))
+    command = ["compare", "both.csv", "both.csv", "--json", "--column", "loss=a"]
+    assert "the baseline itself" in parity(*command).stderr
+    command += ["--run-column", "loss=b"]
+    assert outcome(parity(*command)) == "pass"
+    command += ["--column", "val_loss=val_a", "--run-column", "val_loss=val_b"]
+    assert outcome(parity(*command)) == "val_loss 15"
+
+
+def test_a_skipped_update_is_no_pass_where_only_hashes_were_recorded(parity, record):
+    options = ["--set", "check.steps=[1]", "--set", "training.validate_every=0"]
+    skipped = record("tp=2", *options)
+    broken = skipped.with_name("broken")
+    shutil.copytree(skipped, broken)
+    with h5py.File(broken / "trace.h5", "r+") as trace:
+        strings, pieces = list(trace["strings"].asstr()[:]), trace["pieces"][:]
+        for kind in ("weight", "exp_avg", "exp_avg_sq"):
+            start, end = (
+                (pieces["step"] == 3) & (pieces["kind"] == strings.index(name))
+                for name in (f"start_{kind}", kind)
+            )
+            pieces["hash"][end] = pieces["hash"][start]
+        trace["pieces"][:] = pieces
+    assert outcome(parity("check", "small.toml", broken, "--json", *options)) == "inconclusive"
+    assert outcome(parity("compare", skipped, broken, "--json")).startswith("update 3")
 
 
 def test_a_log_that_counts_from_zero_needs_the_flag(parity, tmp_path):

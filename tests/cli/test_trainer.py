@@ -80,7 +80,13 @@ def test_an_earlier_trace_or_log_never_stands_in(run_with, tmp_path):
     assert "recorded no trace" in run_with(["true"]).json["cases"][0]["reason"]
     (tmp_path / "old.csv").write_text("step,loss\n1,4\n")
     run = run_with(["true"], keys="log = 'old.csv'")
-    assert "from before it ran" in run.json["cases"][0]["reason"]
+    assert "before the trainer ran" in run.json["cases"][0]["reason"]
+    run = run_with(["sh", "-c", "echo 2,4 >> old.csv"], keys="log = 'old.csv'")
+    assert "before the trainer ran" in run.json["cases"][0]["reason"]
+    for text, points in (("step,loss\n1,4\n2,4", 2), ("step,loss\n1,4", 1)):
+        command = ["sh", "-c", 'echo "$0" >> "$1"', text, "{out}/own.csv"]
+        run = run_with(command, keys="log = '{out}/own.csv'")
+        assert len(run.json["cases"][0]["curves"]["loss"]) == points
 
 
 def test_placeholders_are_filled_without_a_shell(run_with, tmp_path):

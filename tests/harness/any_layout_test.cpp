@@ -161,5 +161,18 @@ TEST(AWorkloadThatMagnifiesRoundOff, IsInconclusiveInFp64AndNoFailure) {
   EXPECT_EQ(run_scenario(scenario, {"site=lm_head/forward,effect=cast"}).verdict(), Verdict::fail);
 }
 
+// At step 2 the labelled document repeats one token, so its queries and keys do not matter.
+TEST(AGradientThatIsZeroByTheMathematics, IsInconclusiveInFp64AndNoFailure) {
+  const TempFolder folder;
+  const Scenario scenario = read_scenario(folder.write("repeats.toml", R"(
+    seed = 7
+    model = {vocab_size = 4, hidden_size = 3, intermediate_size = 1, head_dim = 4, num_hidden_layers = 2, num_key_value_heads = 3, num_attention_heads = 3, pad_token_id = 1}
+    data = {global_batch = 1, seq_len = 9, packed = true}
+    training = {steps = 3}
+    defaults = {tp = 3, dtype = 'fp64'}
+  )"));
+  EXPECT_EQ(run_scenario(scenario).verdict(), Verdict::inconclusive);
+}
+
 }  // namespace
 }  // namespace parity

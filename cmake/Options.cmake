@@ -39,6 +39,9 @@ if(PARITY_SANITIZE)
   host_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
+  # Instrumenting the standard library's templates takes most of the time, so files share them.
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 endif()
 
 # parity_library(<folder> SOURCES ... USES <folders> LINKS <third-party targets>)

@@ -23,8 +23,8 @@ Sizes padded(const Shape& shape) {
 }
 
 template <class Row>
-struct Table {
-  Table(const hdf5::File& file, const char* name)
+struct GrowingTable {
+  GrowingTable(const hdf5::File& file, const char* name)
       : column(hdf5::Column::create(file, name, Row::type(), kRowsPerChunk)) {}
 
   void write_pending() {
@@ -69,7 +69,7 @@ struct TraceWriter::Output {
   }
 
   template <class Row>
-  void add(Table<Row>& table, const Row& row) {
+  void add(GrowingTable<Row>& table, const Row& row) {
     table.pending.push_back(row);
     if (table.pending.size() >= kMaxPendingRows) write_pending();
   }
@@ -85,10 +85,10 @@ struct TraceWriter::Output {
 
   hdf5::File file;
   hdf5::Column strings = hdf5::Column::create(file, "strings", hdf5::text_type(), kRowsPerChunk);
-  Table<PieceRow> pieces{file, "pieces"};
-  Table<CallRow> calls{file, "calls"};
-  Table<OverlapRow> overlaps{file, "overlaps"};
-  Table<CurveRow> curves{file, "curves"};
+  GrowingTable<PieceRow> pieces{file, "pieces"};
+  GrowingTable<CallRow> calls{file, "calls"};
+  GrowingTable<OverlapRow> overlaps{file, "overlaps"};
+  GrowingTable<CurveRow> curves{file, "curves"};
   std::map<Dtype, hdf5::Column> values;
   std::unordered_map<std::string, Text> interned;
   std::vector<const char*> pending_strings;

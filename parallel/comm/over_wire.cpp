@@ -8,7 +8,7 @@
 namespace parity {
 namespace {
 
-constexpr Stream kStream = Stream::communication;
+constexpr Stream kWireStream = Stream::communication;
 
 // A request on its way through host memory.
 struct Staged {
@@ -42,7 +42,7 @@ class WireCommunicator final : public Communicator {
     }
     channel_.announce(requests);
     const auto done = std::make_shared<Scheduler::Signal>();
-    streams_.enqueue(kStream, [this, staged, done] {
+    streams_.enqueue(kWireStream, [this, staged, done] {
       download(*staged);
       exchanging_ = std::async(std::launch::async, [this, staged] { exchange(*staged); });
       scheduler_.when_idle([this, staged, done] {
@@ -52,7 +52,7 @@ class WireCommunicator final : public Communicator {
         scheduler_.fire(*done);
       });
     });
-    streams_.enqueue(kStream, done);
+    streams_.enqueue(kWireStream, done);
   }
 
  private:
@@ -63,10 +63,10 @@ class WireCommunicator final : public Communicator {
   void download(std::vector<Staged>& staged) {
     for (Staged& one : staged) {
       if (!one.request.input) continue;
-      device().download(kStream, one.request.input,
+      device().download(kWireStream, one.request.input,
                         [&one](const HostTensor& values) { one.outgoing = values; });
     }
-    device().synchronize(kStream);
+    device().synchronize(kWireStream);
   }
 
   void exchange(std::vector<Staged>& staged) {
@@ -116,15 +116,15 @@ class WireCommunicator final : public Communicator {
     const Tensor& out = request.output;
     if (!out) return;
     if (request.reduction == Reduction::none) {
-      return device().upload(kStream, std::move(incoming), out);
+      return device().upload(kWireStream, std::move(incoming), out);
     }
     const Tensor all = device().allocate(incoming.dtype, incoming.shape);
-    device().upload(kStream, std::move(incoming), all);
+    device().upload(kWireStream, std::move(incoming), all);
     std::vector<Tensor> terms;
     for (int i = 0; i < request.group->size(); ++i) {
       terms.push_back(all.view(i * out.elements(), out.shape()));
     }
-    device().launch(kStream, request.site,
+    device().launch(kWireStream, request.site,
                     kernel::Copy{reduce_in_order(device(), request, terms), out});
   }
 
@@ -144,7 +144,7 @@ void run_over_wire(int rank, Device& device, Wire& wire, SideChannel& channel, s
                    const RankBody& body) {
   Scheduler scheduler(seed);
   QueuedDevice streams(device, scheduler);
-  streams.favour(kStream);  // so that a transfer starts before the products that it overlaps
+  streams.favour(kWireStream);  // so that a transfer starts before the products that it overlaps
   WireCommunicator communicator(rank, streams, scheduler, wire, channel);
   scheduler.spawn([&] { body(streams, communicator); });
   if (scheduler.run() == Scheduler::Outcome::deadlock) {

@@ -161,7 +161,7 @@ TEST(AWorkloadThatMagnifiesRoundOff, IsInconclusiveInFp64AndNoFailure) {
   EXPECT_EQ(run_scenario(scenario, {"site=lm_head/forward,effect=cast"}).verdict(), Verdict::fail);
 }
 
-// At step 2 the labelled document repeats one token, so its queries and keys do not matter.
+// At step 2 each labelled token starts a document and sees only itself, so no query matters.
 TEST(AGradientThatIsZeroByTheMathematics, IsInconclusiveInFp64AndNoFailure) {
   const TempFolder folder;
   const Scenario scenario = read_scenario(folder.write("repeats.toml", R"(

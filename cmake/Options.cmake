@@ -50,7 +50,7 @@ function(parity_library name)
   list(TRANSFORM ARG_USES PREPEND parity_)
   add_library(parity_${name} STATIC ${ARG_SOURCES})
   # These do little arithmetic, and take far longer to optimise than to run.
-  if(PARITY_SANITIZE AND name MATCHES "harness|logs|parallel|reports|scenarios")
+  if(PARITY_SANITIZE AND name MATCHES "logs|reports|scenarios")
     target_compile_options(parity_${name} PRIVATE -O0)
   endif()
   target_include_directories(parity_${name} PUBLIC ${PROJECT_SOURCE_DIR})

@@ -101,6 +101,15 @@ void judge_rows(const Assembled& c, const Target& target, const Subject& subject
     return {{Rule::row, error, limits.row * target.row_noise[i]}};
   });
   if (!worst) return;
+  // Terms can cancel exactly in one order and not in another, as for a query that sees one key.
+  const double stray = worst->second.rule == Rule::zero ? worst->second.error : 0;
+  const bool is_dense_sum = target.spec.key.kind == Kind::gradient && !target.is_lookup;
+  if (is_dense_sum && stray > 0 &&
+      stray <= unit_roundoff(master_dtype(target.working)) * norm(target.exact.values)) {
+    return judgement.doubt(
+        fmt::format("at step {}, a row of {} is zero in {}, and below round-off here", c.key.step,
+                    describe(c.key), target.source));
+  }
   judgement.measure(subject, worst->second, [&]() -> Explanation {
     const Measurement& m = worst->second;
     const std::string fault =

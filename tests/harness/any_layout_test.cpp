@@ -174,5 +174,17 @@ TEST(AGradientThatIsZeroByTheMathematics, IsInconclusiveInFp64AndNoFailure) {
   EXPECT_EQ(run_scenario(scenario).verdict(), Verdict::inconclusive);
 }
 
+TEST(ARowThatCancelsOnlyInTheReference, IsInconclusiveAndNoFailure) {
+  const TempFolder folder;
+  const Scenario scenario = read_scenario(folder.write("cancels.toml", R"(
+    seed = 361
+    model = {family = 'llava', vocab_size = 13, hidden_size = 3, intermediate_size = 1, head_dim = 4, num_hidden_layers = 2, num_key_value_heads = 6, num_attention_heads = 12, pad_token_id = 1, tie_word_embeddings = true, attention_dropout = 0.2, vision_num_attention_heads = 3, vision_hidden_size = 12, vision_intermediate_size = 1, vision_num_hidden_layers = 1, image_size = 4, patch_size = 2}
+    data = {global_batch = 1, packed = true, seq_len = 6, images_per_row = 1, decoder_seq_len = 18}
+    training = {steps = 3}
+    defaults = {cp = 3, tp = 3, tp_overlap = true, dtype = 'fp64'}
+  )"));
+  EXPECT_EQ(run_scenario(scenario).verdict(), Verdict::inconclusive);
+}
+
 }  // namespace
 }  // namespace parity

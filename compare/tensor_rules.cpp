@@ -101,10 +101,11 @@ void judge_rows(const Assembled& c, const Target& target, const Subject& subject
     return {{Rule::row, error, limits.row * target.row_noise[i]}};
   });
   if (!worst) return;
-  // Terms can cancel exactly in one order and not in another, as for a query that sees one key.
+  // A query that sees one key has terms that cancel, and exactly so only in some orders.
   const double stray = worst->second.rule == Rule::zero ? worst->second.error : 0;
-  const bool is_dense_sum = target.spec.key.kind == Kind::gradient && !target.is_lookup;
-  if (is_dense_sum && stray > 0 &&
+  const bool of_scores = c.key.kind == Kind::gradient && (c.key.name.ends_with("q_proj.weight") ||
+                                                          c.key.name.ends_with("k_proj.weight"));
+  if (of_scores && stray > 0 &&
       stray <= unit_roundoff(master_dtype(target.working)) * norm(target.exact.values)) {
     return judgement.doubt(
         fmt::format("at step {}, a row of {} is zero in {}, and below round-off here", c.key.step,

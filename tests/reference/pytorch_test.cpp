@@ -64,7 +64,8 @@ TEST_P(PyTorchFixture, CurvesAndFinalWeightsAgree) {
 
 // Limits are multiples of this error, so too large a one would let bugs pass.
 TEST_P(PyTorchFixture, NarrowDtypesErrByAFewUnitsOfRoundOff) {
-  const std::string name = GetParam() == "eagle" ? "eagle.fc.weight" : workload.model.head_weight();
+  const std::string name =
+      GetParam() == "eagle" ? "eagle.norm.weight" : workload.model.head_weight();
   const Array exact = widen(expected_file.read("gradient/" + name));
   for (const Dtype dtype : {Dtype::fp32, Dtype::bf16}) {
     const Array rounded = first_step(dtype).gradients.at(name);

@@ -25,8 +25,6 @@ function(find_header_library target header)
   target_include_directories(${target} INTERFACE ${${target}_INCLUDE_DIR})
 endfunction()
 
-find_header_library(protozero protozero/pbf_reader.hpp)
-find_header_library(Random123 Random123/philox.h)
 find_header_library(RapidJSON rapidjson/reader.h)
 find_header_library(xxHash xxhash.h)
 

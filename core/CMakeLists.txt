@@ -3,4 +3,4 @@ parity_library(core
           host_tensor.cpp keeper.cpp
           machine.cpp random.cpp safetensors.cpp scheduler.cpp shape.cpp socket.cpp
           text.cpp thread_pool.cpp
-  LINKS Boost::context nlohmann_json::nlohmann_json Random123 Threads::Threads xxHash)
+  LINKS Boost::context nlohmann_json::nlohmann_json Threads::Threads xxHash)

@@ -2,8 +2,7 @@ parity_library(kernels
   SOURCES device.cpp kernel.cpp queued_device.cpp tensor.cpp
           cpu/attention.cpp cpu/cpu_device.cpp cpu/cross_entropy.cpp cpu/elementwise.cpp
           cpu/matmul.cpp cpu/rowwise.cpp cpu/tiles.cpp
-  USES core
-  LINKS Random123)
+  USES core)
 
 # Only an explicit fma() fuses, so the compiler cannot change the bits.
 target_compile_options(parity_kernels PRIVATE -ffp-contract=off)
@@ -18,7 +17,7 @@ if(PARITY_HAS_CUDA)
 
   add_library(parity_cuda_kernels OBJECT
     cuda/attention.cu cuda/cross_entropy.cu cuda/elementwise.cu cuda/rowwise.cu)
-  target_link_libraries(parity_cuda_kernels PRIVATE parity_core Random123)
+  target_link_libraries(parity_cuda_kernels PRIVATE parity_core)
   target_compile_options(parity_cuda_kernels PRIVATE
     --fmad=false -lineinfo $<$<BOOL:${PARITY_WERROR}>:--Werror=all-warnings>)
 

@@ -9,5 +9,5 @@ parity_library(logs
           logs/names.cpp logs/number.cpp logs/record.cpp logs/series.cpp logs/table.cpp
           logs/text_source.cpp
   USES core
-  LINKS Boost::boost protozero RapidJSON)
+  LINKS Boost::boost RapidJSON)
 target_link_libraries(parity_trace PUBLIC parity_logs)

@@ -1,6 +1,6 @@
 # In place of parity_nvidia. The kernels are optimised, since whole runs go through them.
 add_library(stand_ins OBJECT cublas.cpp kernels.cpp machine.cpp runtime.cpp threads.cpp)
-target_link_libraries(stand_ins PUBLIC parity_core cuda_headers PRIVATE Random123)
+target_link_libraries(stand_ins PUBLIC parity_core cuda_headers)
 target_sources(stand_ins INTERFACE $<TARGET_OBJECTS:parity_cuda_host>)
 target_compile_options(stand_ins PRIVATE -ffp-contract=off -fno-strict-aliasing -Wno-unknown-pragmas)
 if(PARITY_HAS_NCCL)

@@ -4,17 +4,17 @@
 
 #include <boost/crc.hpp>
 #include <fmt/core.h>
-#include <protozero/pbf_reader.hpp>
 
 #include "trace/logs/names.h"
+#include "trace/logs/protobuf.h"
 #include "trace/logs/readers.h"
 
 namespace parity::logs {
 namespace {
 
-using protozero::pbf_reader;
-using protozero::tag_and_type;
-using Wire = protozero::pbf_wire_type;
+using protobuf::Message;
+using protobuf::tag;
+using protobuf::Wire;
 
 constexpr std::uint64_t kLargestRecord = 1 << 24;
 
@@ -34,29 +34,24 @@ bool is_intact(std::string_view bytes) {
          little_endian<std::uint32_t>(bytes.substr(bytes.size() - 4));
 }
 
-std::string_view take_bytes(pbf_reader& message) {
-  const protozero::data_view view = message.get_view();
-  return {view.data(), view.size()};
-}
-
 // A TensorProto of one float or double.
-std::optional<Number> scalar_in(pbf_reader tensor) {
+std::optional<Number> scalar_in(Message tensor) {
   constexpr int kFloat = 1;
   constexpr int kDouble = 2;
-  int dtype = 0;
+  std::uint64_t dtype = 0;
   std::string_view bytes;
-  while (tensor.next()) {
-    switch (tensor.tag_and_type()) {
-      case tag_and_type(1, Wire::varint):
-        dtype = tensor.get_enum();
+  while (const auto field = tensor.next()) {
+    switch (field->tag) {
+      case tag(1, Wire::varint):
+        dtype = field->number;
         break;
-      case tag_and_type(4, Wire::length_delimited):  // tensor_content
-      case tag_and_type(5, Wire::length_delimited):  // float_val
-      case tag_and_type(6, Wire::length_delimited):  // double_val
-        bytes = take_bytes(tensor);
+      case tag(4, Wire::bytes):  // tensor_content
+      case tag(5, Wire::bytes):  // float_val
+      case tag(6, Wire::bytes):  // double_val
+        bytes = field->bytes;
         break;
       default:
-        tensor.skip();
+        break;
     }
   }
   if (dtype == kFloat && bytes.size() == 4) {
@@ -68,47 +63,46 @@ std::optional<Number> scalar_in(pbf_reader tensor) {
   return std::nullopt;
 }
 
-void read_value(pbf_reader value, double step, Names& names, Collector& collector) {
-  std::string_view tag;
+void read_value(Message value, double step, Names& names, Collector& collector) {
+  std::string_view name;
   std::optional<Number> number;
-  while (value.next()) {
-    switch (value.tag_and_type()) {
-      case tag_and_type(1, Wire::length_delimited):
-        tag = take_bytes(value);
+  while (const auto field = value.next()) {
+    switch (field->tag) {
+      case tag(1, Wire::bytes):
+        name = field->bytes;
         break;
-      case tag_and_type(2, Wire::fixed32):
-        number = Number{value.get_float(), Notation::float32};
+      case tag(2, Wire::fixed32):
+        number = Number{little_endian<float>(field->bytes), Notation::float32};
         break;
-      case tag_and_type(8, Wire::length_delimited):
-        number = scalar_in(value.get_message());
+      case tag(8, Wire::bytes):
+        number = scalar_in(Message(field->bytes));
         break;
       default:
-        value.skip();
+        break;
     }
   }
   if (!number) return;
-  if (tag == "train/epoch") collector.log().interval_means = true;  // Hugging Face's Trainer
-  if (tag == "hp_metric") collector.log().numbering = Numbering::from_zero;  // Lightning
-  const Key& key = names.key(tag);
+  if (name == "train/epoch") collector.log().interval_means = true;  // Hugging Face's Trainer
+  if (name == "hp_metric") collector.log().numbering = Numbering::from_zero;  // Lightning
+  const Key& key = names.key(name);
   if (key.is_metric() && names.admits(key)) {
     collector.add(static_cast<Metric>(key.role), step, *number, {});
   }
 }
 
-void read_event(pbf_reader event, Names& names, Collector& collector) {
+void read_event(Message event, Names& names, Collector& collector) {
   double step = 0;
-  pbf_reader summary;
-  while (event.next()) {
-    if (event.tag_and_type() == tag_and_type(2, Wire::varint)) {
-      step = static_cast<double>(event.get_int64());
-    } else if (event.tag_and_type() == tag_and_type(5, Wire::length_delimited)) {
-      summary = event.get_message();
-    } else {
-      event.skip();
+  Message summary("");
+  while (const auto field = event.next()) {
+    if (field->tag == tag(2, Wire::varint)) {
+      step = static_cast<double>(static_cast<std::int64_t>(field->number));
+    } else if (field->tag == tag(5, Wire::bytes)) {
+      summary = Message(field->bytes);
     }
   }
-  while (summary.next(1, Wire::length_delimited)) {
-    read_value(summary.get_message(), step, names, collector);
+  while (const auto field = summary.next()) {
+    if (field->tag == tag(1, Wire::bytes))
+      read_value(Message(field->bytes), step, names, collector);
   }
 }
 
@@ -140,8 +134,8 @@ void read_events(std::string header, std::istream& bytes, Collector& collector) 
     } else if (read_exactly(bytes, body, size + 4)) {
       if (!is_intact(body)) reject();
       try {
-        read_event({body.data(), size}, names, collector);
-      } catch (const protozero::exception&) {
+        read_event(Message({body.data(), size}), names, collector);
+      } catch (const protobuf::Malformed&) {
         reject();
       }
     }

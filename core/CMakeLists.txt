@@ -4,3 +4,4 @@ parity_library(core
           machine.cpp random.cpp safetensors.cpp scheduler.cpp shape.cpp socket.cpp
           text.cpp thread_pool.cpp
   LINKS Boost::context nlohmann_json::nlohmann_json Threads::Threads xxHash)
+target_link_libraries(parity_core PRIVATE Iconv::Iconv)

@@ -8,6 +8,9 @@ parity_library(harness
   USES compare parallel reference reports
   LINKS nlohmann_json::nlohmann_json)
 
+target_sources(parity_harness PRIVATE doctor.cpp provenance.cpp shipped_suites.cpp starter.cpp)
+target_link_libraries(parity_harness PRIVATE parity_build_facts RapidJSON ${CMAKE_DL_LIBS})
+
 set_property(SOURCE backends.cpp PROPERTY COMPILE_DEFINITIONS
   PARITY_HAS_CUDA=${PARITY_HAS_CUDA} PARITY_HAS_NCCL=${PARITY_HAS_NCCL}
   PARITY_HAS_MPI=${PARITY_HAS_MPI} PARITY_HAS_GLOO=${PARITY_HAS_GLOO}

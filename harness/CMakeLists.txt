@@ -9,6 +9,7 @@ parity_library(harness
   LINKS nlohmann_json::nlohmann_json)
 
 target_sources(parity_harness PRIVATE doctor.cpp provenance.cpp shipped_suites.cpp starter.cpp)
+optimise_lightly(doctor.cpp provenance.cpp shipped_suites.cpp starter.cpp)
 target_link_libraries(parity_harness PRIVATE parity_build_facts RapidJSON ${CMAKE_DL_LIBS})
 
 set_property(SOURCE backends.cpp PROPERTY COMPILE_DEFINITIONS

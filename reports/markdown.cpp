@@ -78,9 +78,8 @@ std::string tally(const Result& result) {
 }
 
 std::string heading(const Result& result) {
-  std::string text =
-      fmt::format("## parity{}: {}\n\n{}", result.command.empty() ? "" : " " + word(result.command),
-                  badge(result.verdict), tally(result));
+  std::string text = fmt::format("## parity{}{}: {}\n\n{}", result.command.empty() ? "" : " ",
+                                 word(result.command), badge(result.verdict), tally(result));
   if (!result.baseline.empty()) text += ", against " + name(result.baseline);
   text += ".";
   if (!result.shard.empty()) text += fmt::format(" This is shard {} alone.", word(result.shard));

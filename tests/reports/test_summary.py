@@ -108,6 +108,7 @@ def test_a_users_text_stays_text(text):
     assert not re.search(r"[@#$]|GH-|:\w+:", words(page))
 
 
+@pytest.mark.unsanitized
 @pytest.mark.parametrize("text", ["`| " * 400, "\x1b" * 900, "é" * 1600], ids=range(3))
 def test_any_result_fits_into_a_pull_request(text):
     summary = files_of(results.filled_with(text, count=45))["summary.md"]
@@ -115,6 +116,7 @@ def test_any_result_fits_into_a_pull_request(text):
     assert "more in `result.json`" in summary.decode()
 
 
+@pytest.mark.unsanitized
 def test_one_failure_shows_among_a_thousand_cases():
     plain = case("", margins=[])
     cases = [plain | {"name": f"good{i}"} for i in range(999)] + [case("bad", "fail")]

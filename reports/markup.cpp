@@ -59,7 +59,7 @@ bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 // Whether a word means nothing to Markdown or to GitHub, even at the start of a line.
 bool is_plain(std::string_view word) {
-  if (word.starts_with('-') || word.starts_with('+')) return false;
+  if (word.starts_with('-') || word.starts_with('+') || word.ends_with("www.")) return false;
   for (std::size_t i = 0; i < word.size(); ++i) {
     const char c = word[i];
     const bool last = i + 1 == word.size();

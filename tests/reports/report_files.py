@@ -15,7 +15,7 @@ AWKWARD = [
     'a|b \\| c\\\\| ]]> "quoted" it\'s',
     "`one` ``two`` ``` ` " + "`" * 90,
     "first\n\n# second\r\n- third\n```\n    fourth",
-    "@octocat #12 GH-12 :smile: https://example.com www.example.com a@example.com",
+    "@octocat #12 GH-12 :smile: https://example.com www.example.com www. a@example.com",
     "[link](x) ![image](x) *bold* _it_ ~~gone~~ $x$ [^1] \\",
     "\x1b[31mred\x1b]0;title\x07 \x9b \x00 \u202eesrever \uffff",
     "bytes \udcff\udcc3 end",

@@ -33,9 +33,16 @@ std::vector<int> Assembled::ranks_holding(const std::function<bool(Index)>& chos
 StepRecord::StepRecord(const Trace& trace, int step, Judgement& judgement)
     : trace_(trace), step_(step), judgement_(judgement), index_(trace.pieces(step)) {}
 
+Coverage::Agreement& StepRecord::agreement_of(const TensorKey& key) {
+  return judgement_.coverage().agreement[std::string(name_of(key.kind))];
+}
+
 void StepRecord::fail(Check check, const TensorKey& key, const std::string& fault,
                       std::vector<int> ranks) {
   Explanation explanation{describe(key) + " " + fault, std::move(ranks)};
+  if (check == Check::replica) explanation.patterns = {"replicas differ"};
+  if (check == Check::shape) ++agreement_of(key).wrong_shape;
+  if (check == Check::dtype) ++agreement_of(key).wrong_dtype;
   judgement_.fail({subject_of(check, key), std::move(explanation)});
 }
 
@@ -128,6 +135,9 @@ std::optional<StepRecord::Parts> StepRecord::inspect(const TensorSpec& spec) {
     return std::nullopt;
   }
   const std::vector<StoredPiece>& pieces = found->second;
+  ++agreement_of(spec.key).checked;
+  for (const StoredPiece& piece : pieces)
+    agreement_of(spec.key).dtypes.emplace(name_of(piece.dtype));
   check_dtypes(spec, pieces);
   if (!check_boxes(spec, pieces)) return std::nullopt;
   Parts parts = check_replicas(spec, pieces);

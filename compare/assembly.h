@@ -53,6 +53,7 @@ class StepRecord {
   bool check_boxes(const TensorSpec& spec, const std::vector<StoredPiece>& pieces);
   Parts check_replicas(const TensorSpec& spec, const std::vector<StoredPiece>& pieces);
   bool check_cover(const TensorSpec& spec, const Parts& parts, int term);
+  Coverage::Agreement& agreement_of(const TensorKey& key);
   void fail(Check check, const TensorKey& key, const std::string& fault, std::vector<int> ranks);
 
   const Trace& trace_;

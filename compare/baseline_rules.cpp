@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -267,10 +268,13 @@ std::set<int> whole_steps(const Trace& trace) {
 }  // namespace
 
 std::set<int> judge_tensors(const Trace& run, const TraceBaseline& baseline, Judgement& judgement) {
-  if (const auto fault = first_protocol_fault(baseline.trace)) {
-    throw UnsoundTrace(baseline.trace, fault->explanation.message);
+  Coverage of_baseline;
+  for (const auto& fault : {first_violation(baseline.trace.violations()),
+                            first_protocol_fault(baseline.trace, of_baseline)}) {
+    if (fault) throw UnsoundTrace(baseline.trace, fault->explanation.message);
   }
-  const auto protocol_fault = first_protocol_fault(run);
+  std::optional<Finding> violation = first_violation(run.violations());
+  const auto protocol_fault = first_protocol_fault(run, judgement.coverage());
   const std::set<int> baseline_steps = baseline.trace.steps();
   const LoggedCurves logged(run);
   StateChain chain;
@@ -279,6 +283,7 @@ std::set<int> judge_tensors(const Trace& run, const TraceBaseline& baseline, Jud
   for (const int step : whole_steps(run)) {
     if (step == 0 || !baseline_steps.contains(step)) continue;
     if (protocol_fault && protocol_fault->subject.step <= step) break;
+    if (violation && violation->subject.step <= step) judgement.fail(*std::exchange(violation, {}));
     StepRules rules(run, baseline, step, judgement);
     const bool same_start = rules.check_start(chain, is_first);
     if (same_start && baseline.bitwise) {
@@ -294,6 +299,7 @@ std::set<int> judge_tensors(const Trace& run, const TraceBaseline& baseline, Jud
     }
     is_first = false;
   }
+  if (violation) judgement.fail(*violation);
   if (protocol_fault) judgement.fail(*protocol_fault);
   return compared;
 }

@@ -88,7 +88,8 @@ std::optional<double> LoggedCurves::value(Metric metric, int step, Judgement& ju
     const std::set<int> ranks{first.rank, other->rank};
     Explanation explanation{fmt::format("{} is {} on rank {}, but {} on rank {}", name_of(metric),
                                         first.value, first.rank, other->value, other->rank),
-                            {ranks.begin(), ranks.end()}};
+                            {ranks.begin(), ranks.end()},
+                            {"replicas differ"}};
     judgement.fail({subject, std::move(explanation)});
   }
   return first.value;
@@ -114,10 +115,11 @@ void judge_curve(Metric metric, int step, double value, const CurveBand& band,
   }
   const Measurement m{Rule::curve, deviation(value, exact), limit->second};
   judgement.measure(subject, m, [&]() -> Explanation {
-    return {
-        fmt::format("{} is {:.9g}, but the free-running reference's is {:.9g}; round-off "
-                    "explains a relative {:.2g}",
-                    name_of(metric), value, exact, m.limit)};
+    return {.message =
+                fmt::format("{} is {:.9g}, but the free-running reference's is {:.9g}; round-off "
+                            "explains a relative {:.2g}",
+                            name_of(metric), value, exact, m.limit),
+            .factor = value / exact};
   });
 }
 

@@ -6,19 +6,8 @@
 
 namespace parity {
 
-std::string_view name_of(Check check) {
-  constexpr std::array kNames{"loss",   "grad_norm", "val_loss", "activation", "gradient",
-                              "update", "state",     "replica",  "missing",    "dtype",
-                              "shape",  "protocol",  "deadlock", "determinism"};
-  return kNames.at(static_cast<int>(check));
-}
-
-std::string_view name_of(Rule rule) {
-  constexpr std::array kNames{"tensor", "row",           "zero",         "loss",
-                              "scale",  "bf16_share",    "own_norm",     "optimizer",
-                              "curve",  "final_weights", "running_mean", "bits"};
-  return kNames.at(static_cast<int>(rule));
-}
+std::string_view name_of(Check check) { return kCheckNames.at(static_cast<int>(check)); }
+std::string_view name_of(Rule rule) { return kRuleNames.at(static_cast<int>(rule)); }
 
 Check check_of(Metric metric) {
   return std::array{Check::loss, Check::grad_norm, Check::val_loss}.at(static_cast<int>(metric));

@@ -46,6 +46,13 @@ enum class Rule : std::uint8_t {
   bits,
 };
 
+inline constexpr std::array<std::string_view, 14> kCheckNames{
+    "loss",    "grad_norm", "val_loss", "activation", "gradient", "update",   "state",
+    "replica", "missing",   "dtype",    "shape",      "protocol", "deadlock", "determinism"};
+inline constexpr std::array<std::string_view, 12> kRuleNames{
+    "tensor",   "row",       "zero",  "loss",          "scale",        "bf16_share",
+    "own_norm", "optimizer", "curve", "final_weights", "running_mean", "bits"};
+
 std::string_view name_of(Check check);
 std::string_view name_of(Rule rule);
 Check check_of(Metric metric);
@@ -74,7 +81,9 @@ struct Measurement {
 
 struct Explanation {
   std::string message;
-  std::vector<int> ranks;  // ascending; empty where no rank stands out
+  std::vector<int> ranks;             // ascending; empty where no rank stands out
+  std::vector<std::string> patterns;  // "only positions 32 to 63"
+  std::optional<double> factor;       // the wrong value over the right one, if one number says that
 };
 
 // One broken rule.
@@ -82,6 +91,7 @@ struct Finding {
   Subject subject;
   Explanation explanation;
   std::optional<Measurement> measurement;  // absent for a rule with no tolerance
+  std::optional<int> follows;  // the index of the finding that this is a consequence or repeat of
 };
 
 }  // namespace parity

@@ -56,8 +56,11 @@ void GradientRules::judge_bf16_share(const Assembled& c, const Target& target) {
   const Measurement m{Rule::bf16_share, static_cast<double>(exact) / static_cast<double>(non_zero),
                       kBf16ShareLimit};
   judgement_.measure(subject_of(Check::dtype, c.key), m, [&]() -> Explanation {
-    return {fmt::format("{} was rounded to bf16: {} of its {} non-zero values fit bf16 exactly",
-                        describe(c.key), exact, non_zero)};
+    Explanation explanation{
+        fmt::format("{} was rounded to bf16: {} of its {} non-zero values fit bf16 exactly",
+                    describe(c.key), exact, non_zero)};
+    if (exact == non_zero) explanation.patterns = {"every value fits bf16"};
+    return explanation;
   });
 }
 
@@ -79,7 +82,9 @@ void GradientRules::judge_scale() {
                     step_, factor));
   }
   judgement_.measure({Check::gradient, step_}, m, [&]() -> Explanation {
-    return {fmt::format("the median weight gradient is {:.4f} times the reference's", factor)};
+    return {.message =
+                fmt::format("the median weight gradient is {:.4f} times the reference's", factor),
+            .factor = factor};
   });
 }
 

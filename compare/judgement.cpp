@@ -1,9 +1,14 @@
 #include "compare/judgement.h"
 
+#include <cmath>
+
 namespace parity {
 
 void Judgement::fail(Finding finding) {
-  if (std::ssize(findings_) < kMostFindings) {
+  // More than are reported, since a pattern among tensors needs all those of a step.
+  constexpr Index kMostDiagnosed = 2000;
+  if (!finding.measurement) coverage_.add_share(finding.subject, HUGE_VAL);
+  if (std::ssize(findings_) < kMostDiagnosed || finding.subject.check == Check::determinism) {
     findings_.push_back(std::move(finding));
   } else {
     ++findings_omitted_;
@@ -16,9 +21,20 @@ bool Judgement::measure(const Subject& subject, const Measurement& measurement,
   if (known == margins_.end() || measurement.share() > known->second.measurement.share()) {
     margins_[measurement.rule] = {subject, measurement};
   }
+  coverage_.add_share(subject, measurement.share());
   if (measurement.share() <= 1) return true;
   fail({subject, explain(), measurement});
   return false;
+}
+
+void Judgement::conclude(const std::vector<NamedSize>& sizes) {
+  diagnose(findings_, findings_omitted_ == 0, sizes);
+  if (std::ssize(findings_) <= kMostFindings) return;
+  // That runs differ is found last, and is no consequence of anything.
+  if (findings_.back().subject.check == Check::determinism)
+    findings_[kMostFindings - 1] = findings_.back();
+  findings_omitted_ += std::ssize(findings_) - kMostFindings;
+  findings_.resize(kMostFindings);
 }
 
 void Judgement::doubt(std::string reason) {

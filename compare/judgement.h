@@ -3,7 +3,8 @@
 #include <functional>
 #include <map>
 
-#include "compare/finding.h"
+#include "compare/coverage.h"
+#include "compare/diagnosis.h"
 
 namespace parity {
 
@@ -19,6 +20,12 @@ class Judgement {
  public:
   static constexpr int kMostFindings = 100;
 
+  Judgement() = default;
+
+  // As a result file has kept it.
+  Judgement(std::vector<Finding> findings, Index omitted, std::map<Rule, Margin> margins)
+      : findings_(std::move(findings)), findings_omitted_(omitted), margins_(std::move(margins)) {}
+
   void fail(Finding finding);
 
   // Keeps the margin, and fails unless the error is within its limit. NaN never is.
@@ -31,6 +38,11 @@ class Judgement {
   // Something that a reader of the verdict should know.
   void note(std::string text) { notes_.push_back(std::move(text)); }
 
+  // After the last rule: diagnoses the findings, and keeps the first kMostFindings.
+  void conclude(const std::vector<NamedSize>& sizes);
+
+  Coverage& coverage() { return coverage_; }
+  const Coverage& coverage() const { return coverage_; }
   const std::vector<Finding>& findings() const { return findings_; }
   Index findings_omitted() const { return findings_omitted_; }
   const std::map<Rule, Margin>& margins() const { return margins_; }
@@ -44,6 +56,7 @@ class Judgement {
   std::map<Rule, Margin> margins_;
   std::optional<std::string> doubted_;
   std::vector<std::string> notes_;
+  Coverage coverage_;
 };
 
 }  // namespace parity

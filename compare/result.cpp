@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
+#include <fmt/core.h>
+
+#include "core/text.h"
+
 namespace parity {
 
-std::string_view name_of(Verdict verdict) {
-  constexpr std::array kNames{"pass", "fail", "inconclusive", "skipped", "error"};
-  return kNames.at(static_cast<int>(verdict));
-}
-
+std::string_view name_of(Verdict verdict) { return kVerdictNames.at(static_cast<int>(verdict)); }
 std::string_view name_of(Evidence evidence) {
-  return evidence == Evidence::tensors ? "tensors" : "curves";
+  return kEvidenceNames.at(static_cast<int>(evidence));
 }
 
 Verdict CaseResult::verdict() const {
@@ -18,7 +18,7 @@ Verdict CaseResult::verdict() const {
   if (!judgement.findings().empty()) return Verdict::fail;
   if (error) return Verdict::error;
   if (judgement.doubted()) return Verdict::inconclusive;
-  return judgement.margins().empty() ? Verdict::error : Verdict::pass;
+  return judgement.margins().empty() && ranks.empty() ? Verdict::error : Verdict::pass;
 }
 
 std::optional<std::string> CaseResult::reason() const {
@@ -34,11 +34,31 @@ std::optional<std::string> CaseResult::reason() const {
   }
 }
 
+Mutant::Outcome Mutant::outcome() const {
+  if (verdict == Verdict::fail) return Outcome::caught;
+  return std::array{Outcome::no_effect, Outcome::round_off, Outcome::missed}.at(
+      static_cast<int>(change));
+}
+
 Index RunResult::count(Verdict verdict) const {
   return std::ranges::count(cases, verdict, &CaseResult::verdict);
 }
 
+Index RunResult::count(Mutant::Outcome outcome) const {
+  return std::ranges::count(mutants, outcome, &Mutant::outcome);
+}
+
+std::optional<std::string> RunResult::reason() const {
+  if (const Index missed = count(Mutant::Outcome::missed); missed > 0)
+    return "the rules missed " + counted(missed, "mutant");
+  if (pending.empty()) return unanswered;
+  return fmt::format("the run is unfinished, with {} to go", counted(std::ssize(pending), "case"));
+}
+
 Verdict RunResult::verdict() const {
+  if (count(Mutant::Outcome::missed) > 0) return Verdict::fail;
+  if (unanswered) return Verdict::error;
+  if (!pending.empty() && count(Verdict::fail) == 0) return Verdict::error;
   for (const Verdict worst :
        {Verdict::fail, Verdict::error, Verdict::inconclusive, Verdict::pass}) {
     if (count(worst) > 0) return worst;

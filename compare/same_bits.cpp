@@ -1,5 +1,6 @@
 #include "compare/same_bits.h"
 
+#include <algorithm>
 #include <bit>
 #include <set>
 
@@ -11,13 +12,34 @@ namespace {
 // What each rank has of something that both runs record: a hash, or a number's bits.
 using BitsByRank = std::map<int, std::uint64_t>;
 
-std::map<TensorKey, BitsByRank> state_at(const Trace& trace, int step) {
-  std::map<TensorKey, BitsByRank> state;
-  for (const auto& [key, pieces] : trace.pieces(step)) {
-    if (!is_state(key.kind)) continue;
-    for (const StoredPiece& piece : pieces) state[key][piece.rank] += piece.hash;
+struct InFlow {
+  std::pair<Kind, int> order;
+  TensorKey key;
+
+  friend auto operator<=>(const InFlow&, const InFlow&) = default;
+};
+
+// The backward pass goes through the blocks from the last, and recomputes each just before.
+InFlow in_flow(const Piece& piece) {
+  const Kind kind = piece.key.kind;
+  const bool backward = kind == Kind::activation_gradient || kind == Kind::gradient ||
+                        (kind == Kind::activation && piece.key.occurrence > 0);
+  return {backward ? std::pair(Kind::gradient, -piece.place) : std::pair(kind, piece.place),
+          piece.key};
+}
+
+bool has_pass(const PieceIndex& index) {
+  return std::ranges::any_of(index, [](const auto& entry) { return !is_state(entry.first.kind); });
+}
+
+std::map<InFlow, BitsByRank> bits_of(const PieceIndex& index, bool with_pass) {
+  std::map<InFlow, BitsByRank> bits;
+  for (const auto& [key, pieces] : index) {
+    if (!with_pass && !is_state(key.kind)) continue;
+    BitsByRank& by_rank = bits[in_flow(*std::ranges::min_element(pieces, {}, &Piece::place))];
+    for (const StoredPiece& piece : pieces) by_rank[piece.rank] += piece.hash;
   }
-  return state;
+  return bits;
 }
 
 std::map<int, std::map<Metric, BitsByRank>> curves_of(const Trace& trace) {
@@ -55,12 +77,15 @@ std::optional<Finding> first_difference(const Trace& run, const Trace& other,
   auto other_curves = curves_of(other);
   for (const auto& [step, logged] : other_curves) curves.try_emplace(step);
   for (auto& [step, logged] : curves) {
-    auto state = state_at(run, step);
-    auto other_state = state_at(other, step);
-    if (const auto keys = differing(state, other_state); !keys.empty()) {
-      const TensorKey& key = keys.front();
-      return finding(subject_of(Check::determinism, key), describe(key), state[key],
-                     other_state[key]);
+    const PieceIndex pieces = run.pieces(step);
+    const PieceIndex other_pieces = other.pieces(step);
+    const bool with_pass = has_pass(pieces) && has_pass(other_pieces);
+    auto bits = bits_of(pieces, with_pass);
+    auto other_bits = bits_of(other_pieces, with_pass);
+    if (const auto tensors = differing(bits, other_bits); !tensors.empty()) {
+      const InFlow& first = tensors.front();
+      return finding(subject_of(Check::determinism, first.key), describe(first.key), bits[first],
+                     other_bits[first]);
     }
     if (const auto metrics = differing(logged, other_curves[step]); !metrics.empty()) {
       const Metric metric = metrics.front();

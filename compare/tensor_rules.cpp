@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "compare/patterns.h"
+
 namespace parity {
 namespace {
 
@@ -57,24 +59,6 @@ Shape rows_of(const TensorSpec& spec) {
 Values row(const Array& array, Index i, Index rows) {
   const Index length = std::ssize(array.values) / rows;
   return Values(array.values).subspan(i * length, length);
-}
-
-// The ranks that hold an element which is further off than the limit allows the typical one to be.
-Explanation explain_difference(const Assembled& c, const Array& r, const Measurement& m,
-                               std::string_view other) {
-  const double typical = m.limit * norm(r.values) / std::sqrt(r.values.size());
-  std::vector<int> ranks = c.ranks_holding(
-      [&](Index i) { return !(std::abs(c.array.values[i] - r.values[i]) <= typical); });
-  const Index non_finite =
-      std::ranges::count_if(c.array.values, [](double x) { return !std::isfinite(x); });
-  if (non_finite > 0) {
-    return {fmt::format("{} is NaN or infinite in {} of {} elements", describe(c.key), non_finite,
-                        r.values.size()),
-            std::move(ranks)};
-  }
-  return {fmt::format("{} differs from {} by {:.3g} of its norm; round-off explains up to {:.2g}",
-                      describe(c.key), other, m.error, m.limit),
-          std::move(ranks)};
 }
 
 // The row whose error uses most of its limit. measure(i) is empty for a row that it leaves alone.
@@ -208,8 +192,10 @@ void judge_loss(Metric metric, int step, double loss, const LossTarget& target,
   const Measurement m{Rule::loss, relative_error({&loss, 1}, {&target.exact, 1}),
                       target.working == Dtype::fp64 ? kFp64Limit : kLossLimit * noise};
   judgement.measure({check_of(metric), step}, m, [&]() -> Explanation {
-    return {fmt::format("{} is {:.9g}, but the reference gets {:.9g} from the same weights",
-                        name_of(metric), loss, target.exact)};
+    return {
+        .message = fmt::format("{} is {:.9g}, but the reference gets {:.9g} from the same weights",
+                               name_of(metric), loss, target.exact),
+        .factor = loss / target.exact};
   });
 }
 

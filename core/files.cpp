@@ -1,5 +1,6 @@
 #include "core/files.h"
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <system_error>
@@ -67,6 +68,18 @@ std::string read_text(const Path& path) {
   return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
 }
 
+std::string last_lines(const Path& file, std::int64_t most) {
+  constexpr std::int64_t kMostBytes = 8192;
+  std::ifstream in = open_for_reading(file);
+  const std::int64_t size = in.seekg(0, std::ios::end).tellg();
+  std::string text(std::min(size, kMostBytes), '\0');
+  in.seekg(size - std::ssize(text)).read(text.data(), std::ssize(text));
+  text = trimmed(text);
+  for (std::int64_t lines = std::ranges::count(text, '\n') + 1; lines > most; --lines)
+    text.erase(0, text.find('\n') + 1);
+  return text;
+}
+
 void make_folder(const Path& path) {
   std::error_code error;
   std::filesystem::create_directories(path, error);
@@ -106,6 +119,15 @@ ScratchFolder::ScratchFolder(Path path) : path_(std::move(path)) {
 ScratchFolder::~ScratchFolder() {
   std::error_code ignored;
   std::filesystem::remove_all(path_, ignored);
+}
+
+Path make_temporary_folder() {
+  std::string pattern =
+      std::filesystem::absolute(std::filesystem::temp_directory_path()) / "parity-XXXXXX";
+  if (mkdtemp(pattern.data()) != nullptr) return pattern;
+  throw InputError({{pattern},
+                    "cannot create the folder: " + last_system_error(),
+                    "set TMPDIR to a folder that you can write to"});
 }
 
 void write_atomically(const Path& path, const std::function<void(std::ostream&)>& write) {

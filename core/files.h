@@ -16,6 +16,9 @@ std::ifstream open_for_reading(const Path& path);
 // A small text file as UTF-8 without a byte-order mark, whether it was saved as UTF-8 or UTF-16.
 std::string read_text(const Path& path);
 
+// The end of what a program has printed.
+std::string last_lines(const Path& file, std::int64_t most);
+
 void make_folder(const Path& path);
 
 // Whether a path exists by now. Unlike a plain look, this gets past what NFS remembers of its
@@ -36,6 +39,9 @@ class ScratchFolder {
  private:
   Path path_;
 };
+
+// A new, empty one among the system's temporary files.
+Path make_temporary_folder();
 
 // The file at `path` is either the old one or the whole new one, whenever the process ends.
 void write_atomically(const Path& path, const std::function<void(std::ostream&)>& write);

@@ -95,4 +95,34 @@ void keep(char** arguments) {
   end_as(status);
 }
 
+void keep(const std::function<int()>& work, const std::function<void()>& clean_up) {
+  sigset_t news = set_of({SIGCHLD});
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction usual{};
+    sigaction(signal, nullptr, &usual);
+    if (usual.sa_handler != SIG_IGN) sigaddset(&news, signal);
+  }
+  sigset_t usual{};
+  pthread_sigmask(SIG_BLOCK, &news, &usual);
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+
+  (void)std::fflush(nullptr);
+  const pid_t worker = fork();
+  if (worker == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    pthread_sigmask(SIG_SETMASK, &usual, nullptr);
+    std::exit(work());  // NOLINT(concurrency-mt-unsafe): its threads have ended
+  }
+  int status = W_EXITCODE(kCannotStart, 0);
+  while (worker > 0 && waitpid(worker, &status, WNOHANG) != worker) {
+    if (const int signal = sigwaitinfo(&news, nullptr); signal != SIGCHLD && signal > 0) {
+      status = signal;
+      break;
+    }
+  }
+  kill_descendants();
+  clean_up();
+  end_as(status);
+}
+
 }  // namespace parity

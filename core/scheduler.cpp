@@ -14,7 +14,9 @@ struct Unwind {};
 
 }  // namespace
 
-Scheduler::Scheduler(std::uint64_t seed) : random_(seed, "interleaving") {}
+Scheduler::Scheduler(std::optional<std::uint64_t> seed) {
+  if (seed) random_.emplace(*seed, "interleaving");
+}
 Scheduler::~Scheduler() = default;
 
 void Scheduler::spawn(Work rank) {
@@ -51,7 +53,7 @@ void Scheduler::block_until(Signal& signal) {
 
 template <class T>
 T* Scheduler::take_any(std::vector<T*>& ready) {
-  std::swap(ready[random_.below(std::ssize(ready), draws_++)], ready.back());
+  if (random_) std::swap(ready[random_->below(std::ssize(ready), draws_++)], ready.back());
   T* taken = ready.back();
   ready.pop_back();
   return taken;

@@ -3,6 +3,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -38,7 +39,9 @@ class Scheduler {
 
   enum class Outcome : std::uint8_t { finished, deadlock };
 
-  explicit Scheduler(std::uint64_t seed);
+  // Without a seed, what became ready last runs first. Ranks that work together then stay in the
+  // processor's cache.
+  explicit Scheduler(std::optional<std::uint64_t> seed);
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
   ~Scheduler();
@@ -71,7 +74,7 @@ class Scheduler {
   void drain(Queue& queue);
   void unwind_ranks();
 
-  Random random_;
+  std::optional<Random> random_;
   Index draws_ = 0;
   std::deque<Queue> queues_;
   std::vector<std::unique_ptr<Fiber>> fibers_;

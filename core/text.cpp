@@ -42,6 +42,34 @@ std::string printable(std::string_view text) {
   return out;
 }
 
+std::string shell_word(std::string_view text) {
+  const auto is_plain = [](unsigned char c) {
+    return (c < 128 && std::isalnum(c) != 0) ||
+           std::string_view("_-+=.,/:@").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
+  // Only $'...' can spell out what is not printable.
+  const bool spells_out = printable(text) != text;
+  std::string word = spells_out ? "$'" : "'";
+  for (const char c : text) {
+    if (spells_out && !is_plain(c)) {
+      word += fmt::format("\\{:03o}", static_cast<unsigned char>(c));
+    } else {
+      word += c == '\'' ? std::string_view(R"('\'')") : std::string_view(&c, 1);
+    }
+  }
+  return word + "'";
+}
+
+std::string without_numbers(std::string_view text) {
+  std::string starred;
+  for (const char c : text) {
+    const bool is_digit = c >= '0' && c <= '9';
+    if (!is_digit || !starred.ends_with('*')) starred += is_digit ? '*' : c;
+  }
+  return starred;
+}
+
 std::string lowercase(std::string_view text) {
   std::string out(text);
   for (char& c : out) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));

@@ -13,6 +13,12 @@ namespace parity {
 // Spells out control characters, so that a user's text cannot drive the terminal.
 std::string printable(std::string_view text);
 
+// As one word of a shell's command line.
+std::string shell_word(std::string_view text);
+
+// With each run of digits as a star: "model.layers.*.mlp".
+std::string without_numbers(std::string_view text);
+
 std::string lowercase(std::string_view text);
 std::string_view trimmed(std::string_view text);
 

@@ -1,7 +1,11 @@
 parity_library(harness
-  SOURCES backends.cpp case_runner.cpp commands.cpp engine.cpp fault.cpp fault_decorators.cpp
-          judge.cpp matrix.cpp memory.cpp oracle.cpp recorded_rank.cpp recorded_runs.cpp
-          recording.cpp trainer_command.cpp
+  SOURCES backends.cpp bench.cpp case_runner.cpp commands.cpp engine.cpp gaps.cpp judge.cpp
+          matrix.cpp memory.cpp merge.cpp mutate.cpp oracle.cpp plan.cpp recorded_rank.cpp
+          recorded_runs.cpp recording.cpp result_folder.cpp selection.cpp trainer_command.cpp
+          bisect/commit_tester.cpp bisect/git.cpp bisect/history.cpp bisect/shrink.cpp
+          bisect/simplifications.cpp
+          faults/fault.cpp faults/fault_plan.cpp faults/known_bugs.cpp faults/mutants.cpp
+          faults/site_saboteur.cpp
           processes/crew.cpp processes/joined_job.cpp processes/launcher.cpp processes/lifeline.cpp
           processes/messages.cpp processes/own_processes.cpp processes/supervisor.cpp
           processes/unsupervised.cpp processes/worker.cpp
@@ -15,9 +19,7 @@ set_property(SOURCE backends.cpp PROPERTY COMPILE_DEFINITIONS
 
 add_library(parity_main OBJECT main.cpp processor_check.c)
 target_link_libraries(parity_main PUBLIC parity_harness PRIVATE CLI11::CLI11)
-if(PARITY_SANITIZE)
-  target_compile_options(parity_main PRIVATE -O0)
-endif()
+target_compile_options(parity_main PRIVATE -O0)
 
 add_executable(parity)
 target_link_libraries(parity PRIVATE parity_main parity_nvidia)

@@ -140,10 +140,11 @@ void Backends::prepare(const Layout& layout, SideChannel& channel) {
   }
 }
 
-void Backends::run_rank(const Layout& layout, std::uint64_t seed, SideChannel& channel,
+void Backends::run_rank(const Layout& layout, std::uint64_t seed, int threads, SideChannel& channel,
                         const RankBody& body) {
   if (const auto missing = find_missing_backend(layout)) throw std::runtime_error(missing->cause);
-  pool_ = std::make_unique<ThreadPool>(std::max(1, usable_cores() / place_.local_processes));
+  pool_ = std::make_unique<ThreadPool>(
+      threads > 0 ? threads : std::max(1, usable_cores() / place_.local_processes));
   device_ = open_device(layout.device, *pool_, place_.local_rank % count_cards(layout.device));
   if (layout.transport == TransportKind::nccl) return run_over_nccl(layout.world(), channel, body);
 

@@ -46,8 +46,8 @@ class Backends {
   // After prepare() for nccl: whether it has to go through sockets.
   bool shares_cards() const { return shares_cards_; }
 
-  // Connects to the other ranks and runs `body`.
-  void run_rank(const Layout& layout, std::uint64_t seed, SideChannel& channel,
+  // Connects to the other ranks and runs `body`. With 0 threads it takes its share of the cores.
+  void run_rank(const Layout& layout, std::uint64_t seed, int threads, SideChannel& channel,
                 const RankBody& body);
 
   // Call it when all ranks have finished: before that they may still need the connections.

@@ -1,6 +1,8 @@
 #include "harness/case_runner.h"
 
+#include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -8,6 +10,7 @@
 #include "core/error.h"
 #include "harness/case_folder.h"
 #include "harness/judge.h"
+#include "harness/recording.h"
 
 namespace parity {
 namespace {
@@ -32,9 +35,9 @@ void compare_with_uninterrupted(const Attempt& attempt, const Trace& resumed, co
                                             straight,
                                             {},
                                             attempt.faults,
-                                            uninterrupted_in(attempt.folder)},
+                                            uninterrupted_in(attempt.folder),
+                                            attempt.interleaving},
                                            means, files);
-  if (ending.deadlock) return result.judgement.fail(*ending.deadlock);
   if (ending.error) {
     result.error = "the uninterrupted run: " + *ending.error;
   } else if (auto difference =
@@ -48,15 +51,9 @@ CaseResult run_and_judge_engine(const Attempt& attempt, const Means& means, File
   const Ending ending = run_and_note_files(attempt, means, files);
   result.error = ending.error;
   if (!ending.traces_are_sound) return result;
-  std::vector<Finding> known;
-  if (const auto& race = ending.seen.first_race) {
-    known.push_back({{.check = Check::protocol, .step = race->step, .site = race->site},
-                     {race->message, {race->rank}}});
-  }
   const Trace trace(ending.traces);
-  judge_trace(trace, Candidate(attempt.one), means.oracle, result, std::move(known));
+  judge_trace(trace, Candidate(attempt.one), means.oracle, result);
   for (const std::string& note : ending.seen.notes) result.judgement.note(note);
-  if (ending.deadlock) result.judgement.fail(*ending.deadlock);
   const auto& resume = attempt.one.resume;
   if (resume && resume->layout == attempt.one.layout && !result.error &&
       result.verdict() != Verdict::fail) {
@@ -65,16 +62,67 @@ CaseResult run_and_judge_engine(const Attempt& attempt, const Means& means, File
 
   // Else a mistyped site would look like a fault that was missed.
   for (std::size_t i = 0; i < attempt.faults.size() && !result.error; ++i) {
-    if (ending.seen.struck[i]) continue;
-    result.error = fmt::format("the fault {} never struck: no call of this layout matches it",
-                               attempt.faults[i].text);
+    if (!ending.seen.struck[i]) result.error = attempt.faults[i].why_harmless();
   }
   return result;
 }
 
+std::optional<Finding> first_difference(const Curves& run, const Curves& other,
+                                        std::string_view other_name) {
+  std::optional<Finding> first;
+  for (const Metric metric : kMetrics) {
+    const auto [here, there] = std::ranges::mismatch(run[metric], other[metric]);
+    if (here == run[metric].end() && there == other[metric].end()) continue;
+    const int step = here == run[metric].end() ? there->first : here->first;
+    if (first && first->subject.step <= step) continue;
+    first = {{Check::determinism, step},
+             {fmt::format("{} is not that of {}", name_of(metric), other_name)}};
+  }
+  return first;
+}
+
+// Runs the case again, and says where that first differs. It is not judged: equal bits need not be.
+void compare_with_repeat(Attempt again, int n, const Means& means, Files& files,
+                         CaseResult& result) {
+  const Path first_folder = std::exchange(again.folder, repeat_in(again.folder));
+  std::string name = fmt::format("run {} of the trainer", n + 1);
+  CaseResult repeated;
+  if (again.scenario.trainer) {
+    repeated = run_trainer(again, means.trainer, means.oracle, files);
+  } else {
+    again.interleaving = again.interleaving.value_or(again.scenario.workload.seed) + n;
+    name = fmt::format("the run that --interleaving {} replays", *again.interleaving);
+    repeated.error = run_and_note_files(again, means, files).error;
+  }
+  if (repeated.error) {
+    result.error = fmt::format("{}: {}", name, *repeated.error);
+    result.output = repeated.output;
+    return;
+  }
+  const auto difference =
+      result.evidence == Evidence::curves
+          ? first_difference(result.curves, repeated.curves, name)
+          : first_difference(Trace(traces_in(first_folder)), Trace(traces_in(again.folder)), name);
+  if (difference) result.judgement.fail(*difference);
+}
+
+bool is_indeterminate(const CaseResult& result) {
+  const auto& findings = result.judgement.findings();
+  return !findings.empty() && findings.back().subject.check == Check::determinism;
+}
+
 CaseResult run_and_judge(const Attempt& attempt, const Means& means, Files& files) {
-  return attempt.scenario.trainer ? run_trainer(attempt, means.trainer, means.oracle, files)
-                                  : run_and_judge_engine(attempt, means, files);
+  CaseResult result = attempt.scenario.trainer
+                          ? run_trainer(attempt, means.trainer, means.oracle, files)
+                          : run_and_judge_engine(attempt, means, files);
+  for (int n = 1; n < means.repeat && !result.error && !is_indeterminate(result); ++n) {
+    compare_with_repeat(attempt, n, means, files, result);
+  }
+  if (means.repeat > 1 && result.verdict() == Verdict::pass) {
+    result.judgement.note(fmt::format("{} runs gave the same {}", means.repeat,
+                                      result.evidence == Evidence::curves ? "log" : "bits"));
+  }
+  return result;
 }
 
 // A curve only says when a run went wrong. The tensors of that step and the one before say where.
@@ -83,7 +131,8 @@ std::set<int> steps_to_explain(const CaseResult& result) {
   if (judgement.findings().empty()) {
     return result.suspect_step ? std::set{*result.suspect_step} : std::set<int>();
   }
-  const auto& [subject, explanation, measurement] = judgement.findings().front();
+  const Subject& subject = judgement.findings().front().subject;
+  if (subject.check == Check::determinism && subject.step > 0) return {subject.step};
   const bool names_nothing = subject.tensor.empty() && subject.site.empty();
   if (!names_nothing || subject.step < 1) return {};
   return {std::max(1, subject.step - 1), subject.step};
@@ -113,8 +162,7 @@ CaseResult run_case(Attempt attempt, const Means& means, bool keep_traces) {
   } catch (const std::exception& error) {
     result.error = in_one_line(error);
   }
-  result.reference_curves =
-      means.oracle.band(attempt.scenario.precision(attempt.one.layout)).reference;
+  conclude(result, attempt.one.layout);
 
   if (result.verdict() == Verdict::pass && !keep_traces) {
     std::error_code not_empty;

@@ -10,6 +10,7 @@ struct Means {
   ThreadPool& pool;
   Workforce& workforce;
   TrainerSetup trainer;
+  int repeat = 1;  // runs of each case, which must give the same bits
 };
 
 // Runs one case and judges it. Whatever goes wrong becomes its result. Its traces are kept unless

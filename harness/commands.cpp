@@ -1,14 +1,21 @@
 #include "harness/commands.h"
 
-#include <fmt/core.h>
+#include <algorithm>
 
+#include <fmt/format.h>
+
+#include "core/keeper.h"
 #include "core/machine.h"
 #include "core/text.h"
+#include "harness/bisect/history.h"
+#include "harness/bisect/shrink.h"
 #include "harness/matrix.h"
-#include "harness/memory.h"
+#include "harness/merge.h"
+#include "harness/mutate.h"
 #include "harness/processes/joined_job.h"
 #include "harness/processes/own_processes.h"
 #include "harness/recorded_runs.h"
+#include "harness/result_folder.h"
 #include "reports/json.h"
 #include "reports/terminal.h"
 #include "scenarios/seed_folder.h"
@@ -16,51 +23,141 @@
 namespace parity::command {
 namespace {
 
-class ResultFile {
- public:
-  // Whatever happens from here on, an earlier run's verdict must not be taken for this one's.
-  explicit ResultFile(const Arguments& arguments)
-      : arguments_(arguments), path_(Path(arguments.out) / "result.json") {
-    std::error_code absent;
-    if (is_result(path_)) std::filesystem::remove(path_, absent);
-  }
+// For a command that makes a result of its own.
+ResultFolder fresh_folder(const Arguments& arguments) {
+  ResultFolder folder(arguments.out);
+  folder.withdraw();
+  folder.require_free();
+  return folder;
+}
 
-  void require_free() const {
-    std::error_code absent;
-    if (!std::filesystem::exists(path_, absent)) return;
-    throw InputError({path_.string(),
-                      "this file exists, and parity did not write it or cannot remove it",
-                      "choose another folder with --out, or move the file away"});
-  }
+// The verdict is printed even if the files cannot be written.
+int publish(const Arguments& arguments, const ResultFolder& folder, const RunResult& result) {
+  if (!arguments.json) fmt::print("\n{}", to_text(result, Palette(stdout)));
+  const std::string json = folder.publish(result);
+  if (arguments.json) fmt::print("{}", json);
+  return exit_status(result.verdict());
+}
 
-  int publish(const RunResult& result) const {
-    require_free();
-    make_folder(arguments_.out);
-    const std::string json = to_json(result);
-    fmt::print("{}", arguments_.json ? json : fmt::format("\n{}", to_text(result)));
-    write_atomically(path_, [&](std::ostream& file) { file << json; });
-    return exit_status(result.verdict());
-  }
-
- private:
-  const Arguments& arguments_;
-  Path path_;
-};
-
-int judge(const Arguments& arguments, const Recruit& recruit) {
-  const ResultFile file(arguments);
-  Workforce& workforce = recruit();
-  file.require_free();
-
-  MatrixOptions options{arguments.out, usable_cores(), arguments.jobs, arguments.keep_traces};
-  options.log_options = arguments.log_options;
-  options.progress = [](const std::string& line) { fmt::print(stderr, "{}\n", line); };
-  for (const std::string& fault : arguments.faults) options.faults.push_back(parse_fault(fault));
+std::vector<Scenario> read_scenarios(const Arguments& arguments) {
   std::vector<Scenario> scenarios;
   for (const std::string& path : arguments.scenarios)
     scenarios.push_back(read_scenario(path, arguments.overrides));
-  make_folder(options.out);
-  return file.publish(run_matrix(scenarios, options, workforce));
+  return scenarios;
+}
+
+Selection selection_of(const Arguments& arguments) {
+  return {arguments.filters,
+          arguments.shard ? std::optional(parse_shard(*arguments.shard)) : std::nullopt};
+}
+
+RunOptions run_options_of(const Arguments& arguments) {
+  return {arguments.out,
+          usable_cores(),
+          arguments.jobs,
+          arguments.keep_traces,
+          parse_faults(arguments.faults),
+          arguments.repeat,
+          arguments.interleaving,
+          arguments.log_options};
+}
+
+// Says what made the result, and of what.
+RunResult stamped(RunResult result, std::string command, const Arguments& arguments,
+                  const std::vector<Scenario>& scenarios) {
+  const LogOptions& logs = arguments.log_options;
+  const std::vector<std::string> options{
+      fmt::format("{}", fmt::join(arguments.faults, " ")),
+      fmt::format("{}", fmt::join(arguments.filters, " ")),
+      fmt::format("{} {} {} {}", arguments.repeat, fmt::join(logs.columns, " "),
+                  logs.first_step.value_or(1), logs.decimal.value_or(' ')),
+      arguments.interleaving ? std::to_string(*arguments.interleaving) : ""};
+  result.command = std::move(command);
+  result.shard = selection_of(arguments).shard;
+  for (const Scenario& scenario : scenarios) result.scenarios.push_back(mark_of(scenario, options));
+  for (CaseResult& one : result.cases) {
+    if (one.command.empty() && !one.skipped) one.command = arguments.typed;
+  }
+  return result;
+}
+
+int list_cases(const Arguments& arguments) {
+  for (const Chosen& chosen : choose_cases(read_scenarios(arguments), selection_of(arguments))) {
+    for (Index i = 0; i < std::ssize(chosen.numbers); ++i) {
+      const auto& skipped = chosen.scenario.cases[i].skipped;
+      fmt::print("{}\n", printable(chosen.name(i) + (skipped ? "  # skipped: " + *skipped : "")));
+    }
+  }
+  return 0;
+}
+
+// A case that could not run gets another try.
+std::map<std::string, CaseResult> cases_to_keep(const ResultFolder& folder,
+                                                const RunResult& heading) {
+  std::map<std::string, CaseResult> kept;
+  const std::optional<RunResult> earlier = folder.read();
+  if (!earlier) return kept;
+  auto why = why_not_same_run(*earlier, heading);
+  if (!why && earlier->shard != heading.shard) why = "it is of another shard";
+  if (why) {
+    throw InputError({{"--resume"},
+                      "the result in --out does not go with this run: " + *why,
+                      "leave --resume out to replace it, or choose another --out"});
+  }
+  for (const CaseResult& one : earlier->cases) {
+    if (one.verdict() != Verdict::error) kept[one.name] = one;
+  }
+  return kept;
+}
+
+int run_cases(const Arguments& arguments, const Recruit& recruit) {
+  ResultFolder folder(arguments.out);
+  if (!arguments.resume) folder.withdraw();
+  Workforce& workforce = recruit();
+  folder.require_free();
+
+  const RunOptions options = run_options_of(arguments);
+  const std::vector<Scenario> scenarios = read_scenarios(arguments);
+  const std::vector<Chosen> chosen = choose_cases(scenarios, selection_of(arguments));
+  RunResult result = stamped({}, "run", arguments, scenarios);
+  MatrixOptions matrix{arguments.fail_fast};
+  if (arguments.resume) matrix.finished = cases_to_keep(folder, result);
+  for (const Chosen& part : chosen) {
+    for (Index i = 0; i < std::ssize(part.numbers); ++i) {
+      const auto kept = matrix.finished.find(part.name(i));
+      kept == matrix.finished.end() ? result.pending.push_back(part.name(i))
+                                    : result.cases.push_back(kept->second);
+    }
+  }
+  matrix.on_start = [&] { folder.begin(result); };
+  matrix.on_case = [&](const CaseResult& one) { folder.add(one); };
+
+  Progress progress(stderr);
+  Workshop workshop(options, workforce, progress);
+  RunResult judged = run_matrix(chosen, workshop, matrix);
+  progress.finish();
+  result.cases = std::move(judged.cases);
+  result.pending = std::move(judged.pending);
+  return publish(arguments, folder, result);
+}
+
+// Gives `work` a workshop, and a folder that goes afterwards, with all that it has started, also
+// after Ctrl-C.
+[[noreturn]] void with_scratch(const Arguments& arguments,
+                               const std::function<int(Workshop&, const Path&)>& work) {
+  const RunOptions options = run_options_of(arguments);
+  const Path scratch = make_temporary_folder();
+  const auto guarded_work = [&] {
+    OwnProcesses workforce(arguments.timeout);
+    Progress progress(stderr);
+    Workshop workshop(options, workforce, progress);
+    return work(workshop, scratch);
+  };
+  keep([&] { return report_errors(arguments, guarded_work); },
+       [&] {
+         remove_worktree(scratch);
+         const ScratchFolder removed(scratch);
+       });
 }
 
 std::optional<Dtype> dtype_of(const Arguments& arguments) {
@@ -91,19 +188,20 @@ int report_errors(const Arguments& arguments, const std::function<int()>& comman
 }
 
 int run(const Arguments& arguments) {
+  if (arguments.list) return list_cases(arguments);
   const auto launcher = find_launcher();
   // One process may start others, except that mpirun refuses to run under itself.
   if (!launcher || (launcher->processes == 1 && launcher->mpi != Launcher::Mpi::present)) {
     OwnProcesses workforce(arguments.timeout);
-    return judge(arguments, [&]() -> Workforce& { return workforce; });
+    return run_cases(arguments, [&]() -> Workforce& { return workforce; });
   }
   return take_part_in_job(*launcher, arguments.out, arguments.timeout, [&](const Recruit& recruit) {
-    return report_errors(arguments, [&] { return judge(arguments, recruit); });
+    return report_errors(arguments, [&] { return run_cases(arguments, recruit); });
   });
 }
 
 int seed(const Arguments& arguments) {
-  const Scenario scenario = read_scenario(arguments.scenarios.front(), arguments.overrides);
+  const Scenario scenario = read_scenarios(arguments).front();
   require_memory_for_seed(scenario, usable_memory());
   write_seed_of(scenario, make_seed(scenario.workload, scenario.seed_dir), arguments.out,
                 "--out " + arguments.out);
@@ -112,23 +210,24 @@ int seed(const Arguments& arguments) {
 }
 
 int check(const Arguments& arguments) {
-  const ResultFile file(arguments);
-  file.require_free();
-  const Scenario scenario = read_scenario(arguments.scenarios.front(), arguments.overrides);
+  const ResultFolder folder = fresh_folder(arguments);
+  const Scenario scenario = read_scenarios(arguments).front();
   const Recording run(arguments.recordings.front(), arguments.log_options);
-  return file.publish(check_recording(scenario, run, dtype_of(arguments)));
+  return publish(
+      arguments, folder,
+      stamped(check_recording(scenario, run, dtype_of(arguments)), "check", arguments, {scenario}));
 }
 
 int compare(const Arguments& arguments) {
-  const ResultFile file(arguments);
-  file.require_free();
+  const ResultFolder folder = fresh_folder(arguments);
   Comparison comparison{
       {arguments.baseline, arguments.log_options}, {}, dtype_of(arguments), arguments.bitwise};
   if (arguments.noise) comparison.noise.emplace(*arguments.noise, arguments.log_options);
   std::vector<Recording> runs;
   for (const std::string& path : arguments.recordings)
     runs.emplace_back(path, options_of_runs(arguments));
-  return file.publish(compare_recordings(comparison, runs));
+  return publish(arguments, folder,
+                 stamped(compare_recordings(comparison, runs), "compare", arguments, {}));
 }
 
 int show(const Arguments& arguments) {
@@ -136,6 +235,74 @@ int show(const Arguments& arguments) {
   fmt::print("{}", arguments.json ? to_json(log.format, log.curves, log.notes)
                                   : to_text(log.format, log.curves, log.notes));
   return 0;
+}
+
+int plan(const Arguments& arguments) {
+  const ResultFolder folder = fresh_folder(arguments);
+  const std::vector<Scenario> scenarios = read_scenarios(arguments);
+  Progress progress(stderr);
+  const RunResult result = plan_matrix(choose_cases(scenarios, selection_of(arguments)),
+                                       run_options_of(arguments), progress);
+  return publish(arguments, folder, stamped(result, "plan", arguments, scenarios));
+}
+
+int mutate(const Arguments& arguments) {
+  const ResultFolder folder = fresh_folder(arguments);
+  const Scenario scenario = read_scenarios(arguments).front();
+  with_scratch(arguments, [&](Workshop& workshop, const Path& scratch) {
+    const RunResult result =
+        parity::mutate(scenario, selection_of(arguments), arguments.site, workshop, scratch);
+    workshop.progress.finish();
+    return publish(arguments, folder, stamped(result, "mutate", arguments, {scenario}));
+  });
+}
+
+int bisect(const Arguments& arguments) {
+  const ResultFolder folder = fresh_folder(arguments);
+  if (!arguments.good) folder.require_free_for_minimal_scenario();
+  const Scenario scenario = read_scenarios(arguments).front();
+  const Selection selection = selection_of(arguments);
+  with_scratch(arguments, [&](Workshop& workshop, const Path& scratch) {
+    RunResult result;
+    if (arguments.good) {
+      result = bisect_history(scenario, selection, {*arguments.good, arguments.bad.value()},
+                              {arguments.build, arguments.binary}, workshop, scratch);
+    } else {
+      const Shrunk shrunk =
+          shrink(scenario, selection, workshop, folder.minimal_scenario(), scratch);
+      result = shrunk.result;
+      if (result.minimal) folder.write_minimal_scenario(shrunk.scenario_text);
+    }
+    publish(arguments, folder, stamped(result, "bisect", arguments, {scenario}));
+    return result.unanswered ? kBadInput : 0;
+  });
+}
+
+int report(const Arguments& arguments) {
+  const ResultFolder folder(arguments.out);
+  const auto is_out = [&](const Path& given) {
+    std::error_code absent;
+    return std::filesystem::equivalent(given, arguments.out, absent);
+  };
+  std::vector<Path> folders(arguments.recordings.begin(), arguments.recordings.end());
+  for (Path& given : folders) {
+    if (given.filename() == "result.json") given = std::filesystem::absolute(given).parent_path();
+  }
+  if (std::ranges::none_of(folders, is_out)) {
+    folder.withdraw();
+  } else if (folders.size() > 1) {
+    throw InputError({"--out " + arguments.out,
+                      "this holds one of the results to merge, which would be lost",
+                      "choose another folder"});
+  }
+  std::vector<SavedResult> saved;
+  for (const Path& given : folders) {
+    auto result = ResultFolder(given).read();
+    if (!result)
+      throw InputError({given.string(), "there is no result.json here", "give the --out of a run"});
+    saved.push_back({given.string(), *std::move(result)});
+  }
+  return publish(arguments, folder, merge(std::move(saved)));
 }
 
 }  // namespace parity::command

@@ -11,6 +11,7 @@ namespace parity::command {
 inline constexpr int kBadInput = 2;
 
 struct Arguments {
+  std::string typed;  // the whole command, as a shell line
   std::vector<std::string> scenarios;
   Overrides overrides;
   std::string baseline;
@@ -23,6 +24,18 @@ struct Arguments {
   std::vector<std::string> faults;
   std::optional<int> jobs;
   double timeout = 60;
+  int repeat = 1;
+  std::optional<std::uint64_t> interleaving;
+  std::vector<std::string> filters;
+  std::optional<std::string> shard;
+  std::string site = "*";
+  std::optional<std::string> good;
+  std::optional<std::string> bad;
+  std::optional<std::string> build;
+  std::string binary = "build/parity";
+  bool list = false;
+  bool fail_fast = false;
+  bool resume = false;
   bool bitwise = false;
   bool keep_traces = false;
   bool json = false;
@@ -33,6 +46,10 @@ int seed(const Arguments& arguments);
 int check(const Arguments& arguments);
 int compare(const Arguments& arguments);
 int show(const Arguments& arguments);
+int plan(const Arguments& arguments);
+int mutate(const Arguments& arguments);
+int bisect(const Arguments& arguments);
+int report(const Arguments& arguments);
 
 // Prints what `command` throws, and gives kBadInput then.
 int report_errors(const Arguments& arguments, const std::function<int()>& command);

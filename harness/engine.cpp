@@ -10,18 +10,6 @@
 namespace parity {
 namespace {
 
-Finding finding_of(const Deadlock& deadlock) {
-  Finding finding{Subject{Check::deadlock}, {deadlock.what()}};
-  const auto& stuck = deadlock.stuck();
-  for (const StuckCall& one : stuck) finding.explanation.ranks.push_back(one.call.rank);
-  if (stuck.empty()) return finding;
-  const Call& first =
-      std::ranges::min_element(stuck, {}, [](const auto& one) { return one.call.step; })->call;
-  finding.subject.step = first.step;
-  finding.subject.site = first.site;
-  return finding;
-}
-
 // A file of an earlier run must not stand in for one that a rank fails to write.
 void prepare_checkpoint(const Attempt& attempt, Ending& ending) {
   const Path folder = checkpoint_in(attempt.folder);
@@ -34,15 +22,20 @@ void prepare_checkpoint(const Attempt& attempt, Ending& ending) {
 void run_in_fibers(const Attempt& attempt, Leg leg, ThreadPool& pool, Ending& ending) {
   const Layout& layout = attempt.one.layout_at(leg.first_step);
   TraceWriter trace(ending.traces.emplace_back(trace_in(attempt.folder, leg)), to_json(layout));
-  const Job job(attempt.scenario.workload, attempt.seed, layout, leg,
-                checkpoint_in(attempt.folder));
-  FaultPlan faults(attempt.faults);
+  Job job(attempt.scenario.workload, attempt.seed, attempt.one, leg, checkpoint_in(attempt.folder));
+  const std::uint64_t interleaving = attempt.interleaving.value_or(job.workload.seed);
+  FaultPlan faults(job, attempt.faults, interleaving);
+  std::optional<ThreadPool> own_pool;
+  if (attempt.interleaving) own_pool.emplace(threads_of(interleaving));
+
   std::exception_ptr failure;
   try {
-    run_local_ranks(
-        job.layout.world(), *open_device(job.layout.device, pool), job.workload.seed,
-        RecordedRank{job, trace, faults, attempt.checked_steps, ending.seen.first_race});
+    run_local_ranks(layout.world(), *open_device(layout.device, own_pool ? *own_pool : pool),
+                    interleaving, RecordedRank{job, trace, faults, attempt.checked_steps});
     trace.complete();
+  } catch (const Deadlock&) {
+    failure = std::current_exception();
+    trace.halt();
   } catch (...) {
     failure = std::current_exception();
   }
@@ -61,10 +54,13 @@ void run_in_processes(const Attempt& attempt, Leg leg, Workforce& workforce, End
   const ScratchFolder meeting(meetings.path() / random_name());
   std::vector<std::string> faults;
   for (const Fault& fault : attempt.faults) faults.push_back(fault.text);
-  workforce.run(layout,
-                {attempt.scenario.source, attempt.one.name, leg, attempt.checked_steps, faults,
-                 attempt.folder, meeting.path()},
-                ending.seen);
+  const auto& interleaving = attempt.interleaving;
+  workforce.run(
+      layout,
+      {attempt.scenario.source, attempt.one.name, leg, attempt.checked_steps, faults,
+       attempt.folder, meeting.path(), interleaving.value_or(attempt.scenario.workload.seed),
+       interleaving ? threads_of(*interleaving) : 0},
+      ending.seen);
 }
 
 }  // namespace
@@ -82,8 +78,6 @@ Ending run_engine(const Attempt& attempt, ThreadPool& pool, Workforce& workforce
         run_in_processes(attempt, leg, workforce, ending);
       }
     }
-  } catch (const Deadlock& deadlock) {
-    ending.deadlock = finding_of(deadlock);
   } catch (const Breakdown& breakdown) {
     ending.error = breakdown.what();
     ending.traces_are_sound = false;

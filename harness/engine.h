@@ -2,7 +2,6 @@
 
 #include <set>
 
-#include "compare/finding.h"
 #include "core/thread_pool.h"
 #include "harness/recorded_rank.h"
 #include "scenarios/scenario.h"
@@ -20,13 +19,18 @@ struct Attempt {
   std::set<int> checked_steps;
   std::vector<Fault> faults;
   Path folder;  // for its traces and checkpoint
+
+  // Fixes the order in which ranks and streams take turns, and the number of threads. Without it
+  // the order comes from the workload's seed, and the threads are those at hand.
+  std::optional<std::uint64_t> interleaving;
 };
+
+inline int threads_of(std::uint64_t interleaving) { return 1 + static_cast<int>(interleaving % 4); }
 
 // What the traces alone cannot tell of it.
 struct Ending {
   std::vector<Path> traces;
   std::vector<Path> checkpoint;  // its files
-  std::optional<Finding> deadlock;
   std::optional<std::string> error;
   bool traces_are_sound = true;  // not so after processes were killed
   Observations seen;

@@ -11,6 +11,7 @@
 #include "compare/state_chain.h"
 #include "compare/update_rule.h"
 #include "core/hash.h"
+#include "harness/gaps.h"
 #include "harness/recording.h"
 
 namespace parity {
@@ -31,22 +32,13 @@ StateChain chain_from_seed(const Weights& weights, Dtype master) {
   return chain;
 }
 
-// Both ends of a call can agree on a dtype that the layout does not ask for. Totals such as the
-// loss may also be summed in fp64.
-std::optional<Finding> first_call_in_wrong_dtype(const Trace& trace, Dtype working) {
+std::optional<Finding> first_call_in_wrong_dtype(const Trace& trace, Dtype working,
+                                                 Coverage& coverage) {
   std::optional<Finding> first;
   trace.for_each_call([&](const Call& call) {
-    const bool of_weight_gradient =
-        call.site.find(".weight/") != std::string::npos && call.kind != CallKind::all_gather;
-    const bool scalar = call.shape.dimensions() == 0;
-    const bool master = scalar || of_weight_gradient || call.site.starts_with("token_losses/");
-    const Dtype right = master ? master_dtype(working) : working;
-    if (first || call.dtype == right || (scalar && call.dtype == Dtype::fp64)) return;
-    first = Finding{{.check = Check::dtype, .step = call.step, .site = call.site},
-                    {fmt::format("{}, and a layout in {} asks for {} there", describe(call),
-                                 name_of(working), name_of(right)),
-                     {call.rank}}};
+    if (!first) first = find_wrong_dtype(call, working);
   });
+  if (first) ++coverage.agreement["call"].wrong_dtype;
   return first;
 }
 
@@ -68,9 +60,11 @@ class Judge {
 
   void run(std::vector<Finding> causes) {
     result_.curves = logged_.curves();
-    std::optional<Finding> protocol_fault = first_protocol_fault(trace_);
-    if (auto wrong =
-            candidate_.is_engine ? first_call_in_wrong_dtype(trace_, dtype_) : std::nullopt)
+    std::optional<Finding> protocol_fault = first_protocol_fault(trace_, judgement_.coverage());
+    if (auto violation = first_violation(trace_.violations())) causes.push_back(*violation);
+    if (auto wrong = candidate_.is_engine
+                         ? first_call_in_wrong_dtype(trace_, dtype_, judgement_.coverage())
+                         : std::nullopt)
       causes.push_back(*wrong);
     const auto report_causes = [&](int until_step) {
       const auto is_due = [&](const Finding& cause) { return cause.subject.step <= until_step; };
@@ -272,9 +266,9 @@ class Judge {
 
   std::optional<OptimizerState> recorded_state(StepRecord& record, const WeightSpec& weight,
                                                const StateKinds& kinds) const {
-    auto w = record.values(spec_of(weight, kinds[0]));
     auto m = record.values(spec_of(weight, kinds[1]));
     auto v = record.values(spec_of(weight, kinds[2]));
+    auto w = record.values(spec_of(weight, kinds[0]));
     if (!w || !m || !v) return std::nullopt;
     return OptimizerState{*std::move(w), *std::move(m), *std::move(v)};
   }
@@ -295,11 +289,8 @@ class Judge {
       judgement_.note(
           fmt::format("the steps after training.steps = {} were not judged", training_.steps));
     }
-    for (const Layout& one : candidate_.one.layouts()) {
-      if (one.sp && one.tp == 1) judgement_.note("sp and tp_overlap do nothing with tp = 1");
-      if (one.cp_method != CpMethod::ring && one.cp == 1)
-        judgement_.note("cp_method does nothing with cp = 1");
-    }
+    for (std::string& gap : gaps_in(oracle_.workload(), oracle_.seed(), candidate_.one))
+      judgement_.note(std::move(gap));
     if (!clipping_checked_ && std::isfinite(training_.clip_norm)) {
       judgement_.note(
           "no checked step clipped its gradients; lower training.clip_norm to test that");
@@ -334,6 +325,21 @@ class Judge {
 void judge_trace(const Trace& trace, const Candidate& candidate, Oracle& oracle, CaseResult& result,
                  std::vector<Finding> known) {
   Judge(trace, candidate, oracle, result).run(std::move(known));
+}
+
+void conclude(CaseResult& result, const Layout& layout) {
+  const Index data_ranks = Index{layout.dp} * layout.fsdp;
+  std::vector<NamedSize> sizes{
+      {"the DP size", layout.dp}, {"the FSDP size", layout.fsdp},
+      {"the TP size", layout.tp}, {"the CP size", layout.cp},
+      {"the PP size", layout.pp}, {"the number of microbatches", layout.microbatches}};
+  for (const NamedSize& product : {NamedSize{"DP × FSDP", data_ranks},
+                                   {"DP × FSDP × CP", data_ranks * layout.cp},
+                                   {"DP × FSDP × microbatches", data_ranks * layout.microbatches},
+                                   {"the number of ranks", layout.world()}}) {
+    if (std::ranges::count(sizes, product.size, &NamedSize::size) == 0) sizes.push_back(product);
+  }
+  result.judgement.conclude(sizes);
 }
 
 void judge_log(const Log& log, const Location& where, Dtype precision, const Oracle& oracle,

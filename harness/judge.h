@@ -25,7 +25,11 @@ struct Candidate {
 void judge_trace(const Trace& trace, const Candidate& candidate, Oracle& oracle, CaseResult& result,
                  std::vector<Finding> known = {});
 
-// The same for a log. Throws InputError, at `where`, if it has none of the workload's steps.
+// After the last finding: diagnoses them, and names a wrong factor by the layout's sizes.
+void conclude(CaseResult& result, const Layout& layout);
+
+// As judge_trace(), for a log. Throws InputError, at `where`, if it has none of the workload's
+// steps.
 void judge_log(const Log& log, const Location& where, Dtype precision, const Oracle& oracle,
                CaseResult& result);
 

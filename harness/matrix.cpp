@@ -1,139 +1,138 @@
 #include "harness/matrix.h"
 
+#include <algorithm>
+#include <atomic>
+#include <chrono>
 #include <mutex>
 
 #include <fmt/core.h>
 
-#include "core/machine.h"
 #include "core/text.h"
-#include "harness/case_runner.h"
-#include "harness/memory.h"
-#include "harness/processes/workforce.h"
+#include "harness/plan.h"
 #include "reports/terminal.h"
-#include "scenarios/seed_folder.h"
 
 namespace parity {
 namespace {
 
-// Cases of different scenarios may share a name, so the file's name then goes in front.
-std::vector<std::string> prefixes_of(const std::vector<Scenario>& scenarios) {
-  if (scenarios.size() == 1) return {""};
-  std::vector<std::string> prefixes;
-  for (const Scenario& scenario : scenarios) {
-    const std::string prefix = Path(scenario.source.path).stem().string() + ".";
-    if (std::ranges::count(prefixes, prefix) > 0) {
-      throw InputError({scenario.source.path, "an earlier scenario has the same file name",
-                        "rename one of them, or run them apart"});
-    }
-    prefixes.push_back(prefix);
-  }
-  return prefixes;
+Index count_cases(const std::vector<Chosen>& all) {
+  Index total = 0;
+  for (const Chosen& chosen : all) total += std::ssize(chosen.scenario.cases);
+  return total;
 }
 
-void require_backends(const Scenario& scenario, const Workforce& workforce) {
-  for (const Case& one : scenario.cases) {
-    if (one.skipped) continue;
-    for (const Layout& layout : one.layouts()) {
-      auto obstacle = find_missing_backend(layout);
-      if (!obstacle && layout.transport != TransportKind::local)
-        obstacle = workforce.find_obstacle(layout);
-      if (obstacle) throw InputError({one.where, obstacle->cause, obstacle->remedy});
-    }
-  }
+void identify(const Chosen& chosen, Index i, CaseResult& result) {
+  const Case& one = chosen.scenario.cases[i];
+  result.name = chosen.name(i);
+  result.number = chosen.numbers[i];
+  result.layout_json = to_json(one);
+  result.skipped = one.skipped;
 }
 
 class Matrix {
  public:
-  Matrix(const MatrixOptions& options, Workforce& workforce, Index total)
-      : options_(options), workforce_(workforce), pool_(options.threads), total_(total) {}
+  Matrix(Workshop& workshop, const MatrixOptions& options)
+      : workshop_(workshop), options_(options) {}
 
-  std::vector<CaseResult> run(const Scenario& scenario, const std::string& prefix,
-                              const MemoryPlan& memory) {
-    const Workload& workload = scenario.workload;
-    const Seed seed = make_seed(workload, scenario.seed_dir);
-    std::set<Dtype> dtypes;
-    for (const Case& one : scenario.cases) {
-      if (!one.skipped) dtypes.insert(scenario.precision(one.layout));
-    }
-    const TrainerSetup trainer{options_.out / (prefix + "seed"), options_.log_options};
-    if (scenario.trainer)
-      write_seed_of(scenario, seed, trainer.seed_dir, "--out " + options_.out.string());
-    options_.progress(fmt::format("{}: training the reference for {}, and measuring its round-off",
-                                  printable(scenario.source.path),
-                                  counted(workload.training.steps, "step")));
-    Oracle oracle(workload, seed, dtypes, memory, pool_);
-
-    std::vector<CaseResult> results(scenario.cases.size());
-    pool_.for_each(std::ssize(results), memory.jobs, [&](Index i) {
-      const Case& one = scenario.cases[i];
-      const std::string name = prefix + one.name;
-      CaseResult& result = results[i];
-      if (!one.skipped) {
-        const Path folder = options_.out / "cases" / name;
-        const std::set<int> checked =
-            scenario.checked_steps.value_or(oracle.default_checked_steps(one));
-        result = run_case({scenario, seed, one, checked, options_.faults, folder},
-                          {oracle, pool_, workforce_, trainer}, options_.keep_traces);
+  void run(const Chosen& chosen) {
+    const Scenario& scenario = chosen.scenario;
+    std::vector<Index> to_run;
+    for (Index i = 0; i < std::ssize(scenario.cases); ++i) {
+      if (const auto earlier = options_.finished.find(chosen.name(i));
+          earlier != options_.finished.end()) {
+        add(earlier->second);
+      } else if (scenario.cases[i].skipped) {
+        CaseResult result;
+        identify(chosen, i, result);
+        add(result);
+      } else {
+        to_run.push_back(i);
       }
-      result.name = name;
-      result.layout_json = to_json(one);
-      result.skipped = one.skipped;
-      const std::lock_guard lock(progress_mutex_);
-      options_.progress(progress_line(result, ++finished_, total_));
+    }
+    if (to_run.empty() || stopped_) return;
+
+    workshop_.progress.say(fmt::format(
+        "{}: training the reference for {}, and measuring its round-off",
+        printable(scenario.source.path), counted(scenario.workload.training.steps, "step")));
+    Bench bench(scenario, workshop_, workshop_.options.out / (chosen.prefix + "seed"));
+    workshop_.pool.for_each(std::ssize(to_run), bench.jobs(), [&](Index n) {
+      if (!stopped_) add(run_one(bench, chosen, to_run[n]));
     });
-    return results;
   }
 
+  RunResult result;
+
  private:
+  CaseResult run_one(Bench& bench, const Chosen& chosen, Index i) const {
+    const RunOptions& options = workshop_.options;
+    const Case& one = chosen.scenario.cases[i];
+    CaseResult judged =
+        bench.run(one, options.out / "cases" / chosen.name(i), options.faults, options.keep_traces);
+    identify(chosen, i, judged);
+    if (!chosen.scenario.trainer && one.layout.pp > 1) {
+      judged.timeline = plan_case(chosen.scenario.workload, one, {}).timeline;
+    }
+    return judged;
+  }
+
+  void add(const CaseResult& one) {
+    const std::lock_guard lock(mutex_);
+    if (options_.fail_fast && one.verdict() == Verdict::fail) stopped_ = true;
+    result.cases.push_back(one);
+    options_.on_case(one);
+    const bool has_run = !one.skipped && !options_.finished.contains(one.name);
+    workshop_.progress.advance(progress_line(one, workshop_.progress.palette()), has_run);
+  }
+
+  Workshop& workshop_;
   const MatrixOptions& options_;
-  Workforce& workforce_;
-  ThreadPool pool_;
-  Index total_;
-  std::mutex progress_mutex_;
-  Index finished_ = 0;
+  std::mutex mutex_;
+  std::atomic<bool> stopped_ = false;
 };
 
 }  // namespace
 
-void write_seed_of(const Scenario& scenario, const Seed& seed, const Path& folder,
-                   const Location& asked) {
-  std::error_code absent;
-  if (scenario.seed_dir && std::filesystem::equivalent(*scenario.seed_dir, folder, absent)) {
-    throw InputError({asked,
-                      "this is the scenario's own seed_dir, whose other batches would be lost",
-                      "choose another folder"});
-  }
-  write_seed_folder(folder, scenario.workload, seed);
-}
+RunResult run_matrix(const std::vector<Chosen>& all, Workshop& workshop,
+                     const MatrixOptions& options) {
+  for (const Chosen& chosen : all) require_runnable(chosen.scenario, workshop);
+  options.on_start();
+  workshop.progress.expect(count_cases(all));
+  Matrix matrix(workshop, options);
+  for (const Chosen& chosen : all) matrix.run(chosen);
 
-RunResult run_matrix(const std::vector<Scenario>& scenarios, const MatrixOptions& options,
-                     Workforce& workforce) {
-  const std::vector<std::string> prefixes = prefixes_of(scenarios);
-  std::vector<MemoryPlan> plans;
-  Index total = 0;
-  for (const Scenario& scenario : scenarios) {
-    if (!scenario.trainer) {
-      require_backends(scenario, workforce);
-    } else if (!options.faults.empty()) {
-      throw InputError(
-          {"--inject " + options.faults.front().text,
-           "faults are planted in the built-in engine, and the scenario has a [trainer]",
-           "remove the option, or the table"});
-    }
-    const int jobs = options.jobs.value_or(scenario.trainer ? 1 : options.threads);
-    plans.push_back(plan_memory(scenario, jobs, usable_memory(), workforce.starts_processes()));
-    total += std::ssize(scenario.cases);
-  }
-
-  Matrix matrix(options, workforce, total);
-  RunResult result;
-  for (std::size_t i = 0; i < scenarios.size(); ++i) {
-    for (CaseResult& one : matrix.run(scenarios[i], prefixes[i], plans[i])) {
-      result.cases.push_back(std::move(one));
+  RunResult& result = matrix.result;
+  std::ranges::sort(result.cases, {}, &CaseResult::number);
+  for (const Chosen& chosen : all) {
+    for (Index i = 0; i < std::ssize(chosen.numbers); ++i) {
+      if (!std::ranges::binary_search(result.cases, chosen.numbers[i], {}, &CaseResult::number))
+        result.pending.push_back(chosen.name(i));
     }
   }
   std::error_code not_empty;
-  std::filesystem::remove(options.out / "cases", not_empty);
+  std::filesystem::remove(workshop.options.out / "cases", not_empty);
+  return std::move(result);
+}
+
+RunResult plan_matrix(const std::vector<Chosen>& all, const RunOptions& options,
+                      Progress& progress) {
+  RunResult result;
+  progress.expect(count_cases(all));
+  for (const Chosen& chosen : all) {
+    const Scenario& scenario = chosen.scenario;
+    for (Index i = 0; i < std::ssize(scenario.cases); ++i) {
+      const auto start = std::chrono::steady_clock::now();
+      const Case& one = scenario.cases[i];
+      CaseResult& planned = result.cases.emplace_back(
+          one.skipped ? CaseResult() : plan_case(scenario.workload, one, options.faults));
+      identify(chosen, i, planned);
+      planned.evidence = Evidence::shapes;
+      planned.command = command_for("plan", scenario, one, options);
+      if (scenario.trainer)
+        planned.judgement.note("this is the built-in engine's plan; the [trainer] did not run");
+      planned.seconds =
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+      progress.advance(progress_line(planned, progress.palette()), !one.skipped);
+    }
+  }
   return result;
 }
 

@@ -1,36 +1,26 @@
 #pragma once
 
-#include <functional>
-
-#include "compare/result.h"
-#include "harness/fault.h"
-#include "scenarios/scenario.h"
-#include "scenarios/seed.h"
-#include "trace/logs/log.h"
+#include "harness/bench.h"
+#include "harness/selection.h"
 
 namespace parity {
 
-class Workforce;
-
 struct MatrixOptions {
-  Path out;
-  int threads = 1;
-  // Cases at once. Without it there is one a thread, but a trainer, which may want a port or every
-  // GPU for itself, runs alone.
-  std::optional<int> jobs;
-  bool keep_traces = false;
-  std::vector<Fault> faults;
-  LogOptions log_options;
-  std::function<void(const std::string& line)> progress = [](const std::string& /*line*/) {};
+  bool fail_fast = false;
+  std::map<std::string, CaseResult> finished;  // by name: these need not run again
+
+  // Once it is known that the cases can run, and then after each, by one thread at a time.
+  std::function<void()> on_start = [] {};
+  std::function<void(const CaseResult&)> on_case = [](const CaseResult& /*result*/) {};
 };
 
-// Refuses to write over the scenario's own seed_dir, and blames `asked` then.
-void write_seed_of(const Scenario& scenario, const Seed& seed, const Path& folder,
-                   const Location& asked);
+// Runs and judges the cases. Throws InputError, before any has started, for a scenario that this
+// machine cannot run.
+RunResult run_matrix(const std::vector<Chosen>& all, Workshop& workshop,
+                     const MatrixOptions& options = {});
 
-// Runs and judges every case. Throws InputError, before any case has started, for a scenario that
-// this machine cannot run.
-RunResult run_matrix(const std::vector<Scenario>& scenarios, const MatrixOptions& options,
-                     Workforce& workforce);
+// The same on shapes alone.
+RunResult plan_matrix(const std::vector<Chosen>& all, const RunOptions& options,
+                      Progress& progress);
 
 }  // namespace parity

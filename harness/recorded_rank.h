@@ -2,8 +2,7 @@
 
 #include <set>
 
-#include "harness/fault.h"
-#include "parallel/races.h"
+#include "harness/faults/fault_plan.h"
 #include "parallel/trainer.h"
 #include "trace/writer.h"
 
@@ -12,7 +11,6 @@ namespace parity {
 // What ranks know of a run, and its trace does not.
 struct Observations {
   std::vector<bool> struck;  // by fault
-  std::optional<Race> first_race;
   std::set<std::string> notes;
 
   void add_struck(const std::vector<bool>& more) {
@@ -26,7 +24,6 @@ struct RecordedRank {
   TraceWriter& trace;
   FaultPlan& faults;
   const std::set<int>& checked_steps;
-  std::optional<Race>& first_race;
   std::function<void()> after_each_step = [] {};
 
   void operator()(Device& device, Communicator& transport) const;

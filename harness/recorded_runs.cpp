@@ -15,6 +15,12 @@ CaseResult result_of(const Recording& run) {
   return {.name = run.path.string(), .layout_json = run.layout_json, .curves = run.log.curves};
 }
 
+void conclude_recorded(CaseResult& result, const Recording& run) {
+  if (run.engine_case) return conclude(result, run.engine_case->layout);
+  result.judgement.conclude(
+      {{"the number of ranks", run.trace ? run.trace->outside_ranks().value_or(1) : 1}});
+}
+
 // The trainer's own word is not taken: it may compute in less than it should.
 Dtype dtype_to_check(const Scenario& scenario, const Recording& run, std::optional<Dtype> given) {
   if (given) return *given;
@@ -153,8 +159,11 @@ RunResult check_recording(const Scenario& scenario, const Recording& run,
 
   CaseResult result = result_of(run);
   result.reference_curves = oracle.band(candidate.precision).reference;
+  result.limits = oracle.band(candidate.precision).limit;
+  result.seed = workload.seed;
   if (!run.trace) {
     judge_log(run.log, run.path.string(), candidate.precision, oracle, result);
+    conclude_recorded(result, run);
     return {{result}};
   }
   result.checked_steps =
@@ -173,6 +182,7 @@ RunResult check_recording(const Scenario& scenario, const Recording& run,
     result.evidence = Evidence::curves;
     note_curves_alone(run.log, result.reference_curves, result.judgement);
   }
+  conclude_recorded(result, run);
   return {{result}};
 }
 
@@ -189,6 +199,7 @@ RunResult compare_recordings(const Comparison& comparison, const std::vector<Rec
                         "give another run"});
     }
     result.cases.push_back(compare_one(comparison, run));
+    conclude_recorded(result.cases.back(), run);
   }
   return result;
 }

@@ -18,18 +18,6 @@ namespace fs = std::filesystem;
 // Enough to reach past the summary that torchrun prints after an error.
 constexpr Index kLastLines = 40;
 
-std::string last_lines(const Path& file) {
-  constexpr Index kMostBytes = 8192;
-  std::ifstream in = open_for_reading(file);
-  const Index size = in.seekg(0, std::ios::end).tellg();
-  std::string text(std::min(size, kMostBytes), '\0');
-  in.seekg(size - std::ssize(text)).read(text.data(), std::ssize(text));
-  text = trimmed(text);
-  for (Index lines = std::ranges::count(text, '\n') + 1; lines > kLastLines; --lines)
-    text.erase(0, text.find('\n') + 1);
-  return text;
-}
-
 // Gives how it broke down, if it did.
 std::optional<std::string> run_command(Command command, double timeout) {
   command.arguments.insert(command.arguments.begin(), {own_program(), std::string(kKeepCommand)});
@@ -111,7 +99,7 @@ class TrainerRun {
     } catch (const InputError& error) {
       if (!result_.error) result_.error = in_one_line(error);
     }
-    if (result_.error) result_.output = last_lines(output());
+    if (result_.error) result_.output = last_lines(output(), kLastLines);
     for (const std::string& key : placeholders_.unused_keys()) {
       result_.judgement.note(fmt::format(
           "the command has no {{{0}}}, so the trainer was not told the layout's {0}", key));

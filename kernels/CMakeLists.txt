@@ -1,5 +1,5 @@
 parity_library(kernels
-  SOURCES device.cpp kernel.cpp queued_device.cpp tensor.cpp
+  SOURCES device.cpp kernel.cpp queued_device.cpp shape_device.cpp tensor.cpp
           cpu/attention.cpp cpu/cpu_device.cpp cpu/cross_entropy.cpp cpu/elementwise.cpp
           cpu/matmul.cpp cpu/rowwise.cpp cpu/tiles.cpp
   USES core

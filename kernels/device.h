@@ -32,6 +32,7 @@ using Event = std::shared_ptr<EventState>;
 // One rank's processor. Every call but synchronize() only queues work, and returns.
 class Device {
  public:
+  using Maker = std::function<HostTensor()>;
   using Receiver = std::function<void(const HostTensor&)>;
 
   virtual ~Device() = default;
@@ -41,6 +42,12 @@ class Device {
 
   virtual void launch(Stream stream, const Site& site, const Kernel& kernel) = 0;
   virtual void upload(Stream stream, HostTensor values, const Tensor& out) = 0;
+
+  // Uploads what the host computes for the engine. `make` is called at once, or by a device that
+  // holds no values, never.
+  virtual void feed(Stream stream, const Site& /*site*/, const Maker& make, const Tensor& out) {
+    upload(stream, make(), out);
+  }
 
   // `receive` is called on the issuing thread, at the latest when the stream is next synchronized.
   virtual void download(Stream stream, const Tensor& tensor, Receiver receive) = 0;

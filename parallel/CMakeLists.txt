@@ -1,7 +1,7 @@
 parity_library(parallel
-  SOURCES checkpoint.cpp executor.cpp local_ranks.cpp parameters.cpp races.cpp rank.cpp
+  SOURCES checkpoint.cpp dry_run.cpp executor.cpp local_ranks.cpp parameters.cpp races.cpp rank.cpp
           recording.cpp ring.cpp shards.cpp stage.cpp sum.cpp trainer.cpp
-          comm/communicator.cpp comm/deadlock.cpp comm/local.cpp comm/over_wire.cpp comm/referee.cpp
+          comm/communicator.cpp comm/local.cpp comm/over_wire.cpp comm/referee.cpp
           model/attention.cpp model/eagle.cpp model/layer.cpp model/llama.cpp model/llava.cpp
           model/microbatch.cpp model/mlp.cpp model/modules.cpp model/plan.cpp model/rope.cpp
           model/self_attention.cpp model/vocabulary.cpp

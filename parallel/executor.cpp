@@ -2,6 +2,8 @@
 
 #include <set>
 
+#include <fmt/core.h>
+
 namespace parity {
 namespace {
 
@@ -107,11 +109,31 @@ class Executor {
   std::map<Cargo, Parcel> parcels_;
 };
 
+Violation backward_in_validation(const Rank& rank, const Action& action) {
+  const bool of_weights = action.verb == Verb::weight_gradient;
+  const Action needed{action.stage, of_weights ? Verb::input_gradient : Verb::forward,
+                      action.microbatch};
+  return {rank.step(), rank.index(), "pipeline/validation",
+          fmt::format("rank {} runs the {} action {} during validation, where {} has left it "
+                      "nothing to work on",
+                      rank.index(), of_weights ? "weight-gradient" : "backward", to_string(action),
+                      to_string(needed))};
+}
+
 }  // namespace
 
-void execute(Rank& rank, Stages& stages, const Schedule& schedule, const Work& work) {
+void execute(Rank& rank, Stages& stages, const Schedule& schedule, const Work& work,
+             Observer& observer) {
   Executor executor(rank, stages, schedule, work);
-  for (const Action& action : schedule.actions[rank.pp().index]) executor.run(action);
+  const bool trains = work.microbatches.front().trains();
+  for (const Action& action : schedule.actions[rank.pp().index]) {
+    if (!trains && computes(action.verb) && action.verb != Verb::forward) {
+      observer.violation(backward_in_validation(rank, action));
+      continue;
+    }
+    executor.run(action);
+    observer.end_action(action);
+  }
 }
 
 void warm_up_links(Rank& rank, const Schedule& schedule) {

@@ -15,7 +15,8 @@ struct Work {
 };
 
 // Runs this rank's actions of any schedule.
-void execute(Rank& rank, Stages& stages, const Schedule& schedule, const Work& work);
+void execute(Rank& rank, Stages& stages, const Schedule& schedule, const Work& work,
+             Observer& observer);
 
 // Exchanges one value with each rank that the schedule will talk to, so that all links are open
 // before their order of first use can matter.

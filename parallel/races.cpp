@@ -1,5 +1,7 @@
 #include "parallel/races.h"
 
+#include <utility>
+
 #include <fmt/core.h>
 
 namespace parity {
@@ -13,12 +15,8 @@ struct NumberedEvent final : EventState {
 
 }  // namespace
 
-void note_race(std::optional<Race>& first, const Race& race) {
-  if (!first || std::pair(race.step, race.rank) < std::pair(first->step, first->rank)) first = race;
-}
-
 void RaceDetector::use(Stream stream, const Site& site, const Tensor& tensor, bool writes) {
-  if (!tensor) return;
+  if (!tensor || !report_) return;
   const bool computes = stream == Stream::compute;
   const Use later{uses_++, site, tensor.footprint(), writes};
   unawaited(stream).push_back(later);
@@ -26,8 +24,7 @@ void RaceDetector::use(Stream stream, const Site& site, const Tensor& tensor, bo
     if (!(writes || earlier.writes) || !earlier.memory.overlaps(later.memory)) continue;
     const auto verb = [](const Use& one) { return one.writes ? "writes" : "reads"; };
     const Site& call = computes ? earlier.site : site;
-    return note_race(
-        first_,
+    return std::exchange(report_, {})(
         {call.step, rank_, to_string(call),
          fmt::format("an event wait is missing: {} {} memory that {} {} on the other stream",
                      to_string(site), verb(later), to_string(earlier.site), verb(earlier))});
@@ -43,6 +40,11 @@ void RaceDetector::launch(Stream stream, const Site& site, const Kernel& kernel)
 void RaceDetector::upload(Stream stream, HostTensor values, const Tensor& out) {
   writes(stream, {"host", "upload"}, out);
   inner().upload(stream, std::move(values), out);
+}
+
+void RaceDetector::feed(Stream stream, const Site& site, const Maker& make, const Tensor& out) {
+  writes(stream, site, out);
+  inner().feed(stream, site, make, out);
 }
 
 void RaceDetector::download(Stream stream, const Tensor& tensor, Receiver receive) {

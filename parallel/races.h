@@ -6,25 +6,16 @@
 
 namespace parity {
 
-// A rank's two streams use the same memory, one of them writes, and no event orders them.
-struct Race {
-  int step = 0;
-  int rank = 0;
-  std::string site;  // of the use on the communication stream
-  std::string message;
-};
-
-// Keeps the earlier of the two.
-void note_race(std::optional<Race>& first, const Race& race);
-
-// Finds races from the order of one rank's calls, whether or not the run happens to lose them.
+// In a race, a rank's two streams use the same memory, one of them writes, and no event orders
+// them. This finds a rank's first from the order of its calls, whether or not the run loses it.
 class RaceDetector final : public DeviceDecorator {
  public:
-  RaceDetector(Device& inner, int rank, std::optional<Race>& first)
-      : DeviceDecorator(inner), rank_(rank), first_(first) {}
+  RaceDetector(Device& inner, int rank, std::function<void(const Violation&)> report)
+      : DeviceDecorator(inner), rank_(rank), report_(std::move(report)) {}
 
   void launch(Stream stream, const Site& site, const Kernel& kernel) override;
   void upload(Stream stream, HostTensor values, const Tensor& out) override;
+  void feed(Stream stream, const Site& site, const Maker& make, const Tensor& out) override;
   void download(Stream stream, const Tensor& tensor, Receiver receive) override;
   Event record(Stream stream) override;
   void wait(Stream stream, const Site& site, const Event& event) override;
@@ -45,7 +36,7 @@ class RaceDetector final : public DeviceDecorator {
   std::deque<Use>& unawaited(Stream stream) { return unawaited_.at(static_cast<int>(stream)); }
 
   int rank_;
-  std::optional<Race>& first_;
+  std::function<void(const Violation&)> report_;  // empty once it has been called
   Index uses_ = 0;
   std::array<std::deque<Use>, kStreams> unawaited_;  // by the other stream
 };

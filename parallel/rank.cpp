@@ -64,16 +64,24 @@ Tensor Rank::filled(const Site& site, Dtype dtype, const Shape& shape, double va
   return out;
 }
 
-Tensor Rank::upload(HostTensor values) {
-  Tensor out = empty(values.dtype, values.shape);
-  device_.upload(Stream::compute, std::move(values), out);
+Tensor Rank::feed(const Site& site, Dtype dtype, const Shape& shape, const Device::Maker& make) {
+  Tensor out = empty(dtype, shape);
+  device_.feed(Stream::compute, now(site), make, out);
   return out;
 }
 
-Tensor Rank::upload(const std::vector<Index>& values, const Shape& shape) {
-  HostTensor host = HostTensor::zeros(Dtype::int64, shape);
-  std::ranges::copy(values, host.as<Index>().begin());
-  return upload(std::move(host));
+Tensor Rank::feed_numbers(const Site& site, Dtype dtype, const Shape& shape,
+                          const std::function<std::vector<double>()>& make) {
+  return feed(site, dtype, shape, [&] { return narrow({shape, make()}, dtype); });
+}
+
+Tensor Rank::feed_indices(const Site& site, const Shape& shape,
+                          const std::function<std::vector<Index>()>& make) {
+  return feed(site, Dtype::int64, shape, [&] {
+    HostTensor host = HostTensor::zeros(Dtype::int64, shape);
+    std::ranges::copy(make(), host.as<Index>().begin());
+    return host;
+  });
 }
 
 void Rank::download(const Tensor& x, Device::Receiver receive) {

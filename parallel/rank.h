@@ -66,8 +66,13 @@ class Rank {
   Tensor empty(Dtype dtype, const Shape& shape) { return device_.allocate(dtype, shape); }
   Tensor empty_like(const Tensor& x) { return empty(x.dtype(), x.shape()); }
   Tensor filled(const Site& site, Dtype dtype, const Shape& shape, double value);
-  Tensor upload(HostTensor values);
-  Tensor upload(const std::vector<Index>& values, const Shape& shape);
+
+  // Values that the host computes, on demand: a dry run never asks for them.
+  Tensor feed(const Site& site, Dtype dtype, const Shape& shape, const Device::Maker& make);
+  Tensor feed_numbers(const Site& site, Dtype dtype, const Shape& shape,
+                      const std::function<std::vector<double>()>& make);
+  Tensor feed_indices(const Site& site, const Shape& shape,
+                      const std::function<std::vector<Index>()>& make);
 
   // `receive` has been called after the next synchronize().
   void download(const Tensor& x, Device::Receiver receive);

@@ -38,6 +38,9 @@ void Recorder::end_step(int /*step*/) {
 
 void RecordingCommunicator::issue(std::span<const Request> requests) {
   for (const Request& request : requests) trace_.add_call(call_of(request, rank()));
+  const Range calls{issued_, std::ssize(requests)};
+  issued_ = calls.end();
+  if (!requests.empty()) trace_.add_wait({requests.front().site.step, rank(), issued_, calls});
   CommunicatorDecorator::issue(requests);
 }
 

@@ -21,6 +21,7 @@ class Recorder final : public Observer {
         after_each_step_(std::move(after_each_step)) {}
 
   void tensor(const std::vector<Piece>& pieces, const Tensor& tensor) override;
+  void violation(const Violation& violation) override { trace_.add_violation(violation); }
   void metric(int step, Metric metric, double value) override;
   void end_step(int step) override;
 
@@ -32,7 +33,7 @@ class Recorder final : public Observer {
   std::function<void()> after_each_step_;
 };
 
-// Writes each call to a trace before making it.
+// Writes each call to a trace before making it, and that the stream then waits for it.
 class RecordingCommunicator final : public CommunicatorDecorator {
  public:
   RecordingCommunicator(Communicator& inner, TraceWriter& trace)
@@ -42,6 +43,7 @@ class RecordingCommunicator final : public CommunicatorDecorator {
 
  private:
   TraceWriter& trace_;
+  Index issued_ = 0;
 };
 
 // Writes to a trace how many products were launched while each transfer was in flight, which is

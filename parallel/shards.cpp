@@ -9,10 +9,13 @@ WeightShard::WeightShard(Rank& rank, WeightPart part, int place, const StateSour
       box_(part_.box.narrowed(0, rank.fsdp().share(part_.box.extent[0]))),
       chunk_shape_(box_.extent.with(0, ceil_div(part_.box.extent[0], rank.fsdp().size()))) {
   for (const Kind kind : state_of(kEndState, part_.frozen)) {
-    HostTensor chunk = source.read(kind, name(), box_);
-    chunk.shape = chunk_shape_;
-    chunk.bytes.resize(chunk_shape_.elements() * size_of(chunk.dtype));
-    chunks_.push_back(rank.cast({name(), "load"}, rank.upload(std::move(chunk)), rank.master()));
+    chunks_.push_back(rank.feed({name(), "load"}, rank.master(), chunk_shape_, [&] {
+      HostTensor chunk = source.read(kind, name(), box_);
+      if (chunk.dtype != rank.master()) chunk = narrow(widen(chunk), rank.master());
+      chunk.shape = chunk_shape_;
+      chunk.bytes.resize(chunk_shape_.elements() * size_of(chunk.dtype));
+      return chunk;
+    }));
   }
   finish_update();
 }

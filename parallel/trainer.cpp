@@ -58,11 +58,11 @@ class Trainer {
   using Totals = std::shared_ptr<const std::vector<double>>;
 
   Totals train() {
-    const Batch batch = job_.seed.batches->train(rank_.step(), rows_);
+    const Lazy<Batch> batch([&] { return job_.batches->train(rank_.step(), rows_); });
     const std::vector<Microbatch> microbatches = microbatches_of(batch, std::nullopt);
-    const Tensor terms = count_terms("loss", loss_terms(microbatches));
+    const Tensor terms = total_terms("loss", own_terms("loss", microbatches));
     Sum loss(rank_, Dtype::fp64, {});
-    execute(rank_, stages_, job_.schedules.training, {microbatches, terms, loss});
+    execute(rank_, stages_, job_.schedules.training, {microbatches, terms, loss}, observer_);
 
     for (auto& [index, stage] : stages_) stage.await_gradients();
     shards_.sum_gradients_of_copies();
@@ -73,36 +73,39 @@ class Trainer {
   }
 
   Totals validate() {
-    const BatchSource& batches = *job_.seed.batches;
+    const BatchSource& batches = *job_.batches;
     Sum loss(rank_, Dtype::fp64, {});
-    Index terms = 0;
+    Sum terms(rank_, Dtype::fp64, {});
     for (int i = 0; i < batches.validation_batches(); ++i) {
-      const Batch batch = batches.validation(i, rows_);
+      const Lazy<Batch> batch([&] { return batches.validation(i, rows_); });
       const std::vector<Microbatch> microbatches = microbatches_of(batch, i);
-      terms += loss_terms(microbatches);
-      execute(rank_, stages_, job_.schedules.validation, {microbatches, {}, loss});
+      terms.add({"val_loss", "add_labels"}, own_terms("val_loss", microbatches));
+      execute(rank_, stages_, job_.schedules.validation, {microbatches, {}, loss}, observer_);
     }
-    return rank_.read_later({total_loss("val_loss", loss), count_terms("val_loss", terms)});
+    return rank_.read_later(
+        {total_loss("val_loss", loss), total_terms("val_loss", terms.running({"val_loss"}))});
   }
 
-  std::vector<Microbatch> microbatches_of(const Batch& batch, std::optional<int> validation_batch) {
-    const Index each = batch.rows / job_.layout.microbatches;
+  std::vector<Microbatch> microbatches_of(const Lazy<Batch>& batch,
+                                          std::optional<int> validation_batch) {
+    const Index each = rows_.size / job_.layout.microbatches;
     std::vector<Microbatch> microbatches;
-    for (Index row = 0; row < batch.rows; row += each) {
+    for (Index row = 0; row < rows_.size; row += each) {
       microbatches.emplace_back(rank_, job_.workload, context_.decoder, batch, row,
                                 Range{rows_.begin + row, each}, validation_batch);
     }
     return microbatches;
   }
 
-  static Index loss_terms(const std::vector<Microbatch>& microbatches) {
-    Index count = 0;
-    for (const Microbatch& microbatch : microbatches) count += microbatch.loss_terms();
-    return count;
+  Tensor own_terms(std::string_view scope, const std::vector<Microbatch>& microbatches) {
+    return rank_.feed_numbers({scope, "count_labels"}, Dtype::fp64, {}, [&] {
+      Index count = 0;
+      for (const Microbatch& microbatch : microbatches) count += microbatch.loss_terms();
+      return std::vector{static_cast<double>(count)};
+    });
   }
 
-  Tensor count_terms(std::string_view scope, Index own) {
-    Tensor count = rank_.filled({scope, "count_labels"}, Dtype::fp64, {}, static_cast<double>(own));
+  Tensor total_terms(std::string_view scope, Tensor count) {
     rank_.all_reduce({scope, "all_reduce_labels"}, rank_.fsdp(), count, Reduction::sum);
     rank_.all_reduce({scope, "all_reduce_labels_replicas"}, rank_.replicas(), count,
                      Reduction::sum);
@@ -155,11 +158,11 @@ class Trainer {
 
 }  // namespace
 
-Job::Job(const Workload& job_workload, const Seed& job_seed, Layout job_layout, Leg job_leg,
+Job::Job(const Workload& job_workload, const Seed& seed, const Case& one, Leg job_leg,
          Path checkpoint_folder)
     : workload(job_workload),
-      seed(job_seed),
-      layout(std::move(job_layout)),
+      batches(seed.batches),
+      layout(one.layout_at(job_leg.first_step)),
       leg(job_leg),
       checkpoint(std::move(checkpoint_folder)),
       plan(workload.model, layout),
@@ -168,6 +171,7 @@ Job::Job(const Workload& job_workload, const Seed& job_seed, Layout job_layout, 
     start = std::make_unique<SeedState>(seed.weights);
   } else {
     start = std::make_unique<Checkpoint>(checkpoint, leg.first_step - 1);
+    saved_by = one.layout;
   }
 }
 

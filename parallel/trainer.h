@@ -10,21 +10,22 @@ namespace parity {
 // What one set of ranks is given.
 struct Job {
   // The whole run.
-  Job(const Workload& job_workload, const Seed& job_seed, const Layout& job_layout)
-      : Job(job_workload, job_seed, job_layout, {1, job_workload.training.steps}, {}) {}
+  Job(const Workload& job_workload, const Seed& seed, const Layout& job_layout)
+      : Job(job_workload, seed, Case{.layout = job_layout}, {1, job_workload.training.steps}, {}) {}
 
   // A leg that starts late loads the checkpoint, and one that ends early saves it.
-  Job(const Workload& job_workload, const Seed& job_seed, Layout job_layout, Leg job_leg,
+  Job(const Workload& job_workload, const Seed& seed, const Case& one, Leg job_leg,
       Path checkpoint_folder);
 
   const Workload& workload;
-  const Seed& seed;
+  std::shared_ptr<const BatchSource> batches;
   Layout layout;
   Leg leg;
   Path checkpoint;
+  std::optional<Layout> saved_by;  // if it loads one
   ModelPlan plan;
   Schedules schedules;
-  std::unique_ptr<const StateSource> start;
+  std::shared_ptr<const StateSource> start;
 };
 
 // One rank's whole run. It is the same code on every device and transport.

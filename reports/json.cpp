@@ -10,8 +10,6 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr int kFormat = 1;
-
 // JSON has no numbers that are not finite.
 Json number(double value) {
   if (std::isnan(value)) return "nan";
@@ -41,13 +39,66 @@ Json json_of(const Subject& subject, const std::optional<Measurement>& m) {
           {"limit", m ? number(m->limit) : Json()}};
 }
 
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json json_of(const Finding& finding) {
+  Json json = json_of(finding.subject, finding.measurement);
+  json["ranks"] = finding.explanation.ranks;
+  json["message"] = finding.explanation.message;
+  json["patterns"] = finding.explanation.patterns;
+  json["follows"] = or_null(finding.follows);
+  return json;
+}
+
+void add_coverage(const Coverage& coverage, Json& json) {
+  std::set<int> steps;
+  for (const auto& [block, by_step] : coverage.shares) {
+    for (const auto& [step, share] : by_step) steps.insert(step);
+  }
+  Json values = Json::array();
+  for (const std::string& block : coverage.blocks) {
+    const std::map<int, double>& shares = coverage.shares.at(block);
+    Json& row = values.emplace_back(Json::array());
+    for (const int step : steps)
+      row.push_back(shares.contains(step) ? number(shares.at(step)) : Json());
+  }
+  json["shares"] = steps.empty()
+                       ? Json()
+                       : Json{{"blocks", coverage.blocks}, {"steps", steps}, {"values", values}};
+
+  Json& agreement = json["agreement"] = Json::array();
+  for (const auto& [kind, seen] : coverage.agreement) {
+    agreement.push_back({{"kind", kind},
+                         {"dtypes", seen.dtypes},
+                         {"checked", seen.checked},
+                         {"wrong_dtype", seen.wrong_dtype},
+                         {"wrong_shape", seen.wrong_shape}});
+  }
+}
+
+void add_plan(const CaseResult& result, Json& json) {
+  Json& timeline = json["timeline"];
+  for (const std::vector<TimedAction>& actions : result.timeline) {
+    const auto rounded = [](double time) { return std::round(time * 1e6) / 1e6; };
+    Json& row = timeline.emplace_back(Json::array());
+    for (const auto& [action, start, end] : actions)
+      row.push_back({action, rounded(start), rounded(end)});
+  }
+  Json& ranks = json["ranks"] = Json::array();
+  for (const RankPlan& plan : result.ranks) {
+    ranks.push_back({{"rank", ranks.size()},
+                     {"bubble", plan.bubble},
+                     {"peak_bytes", plan.peak_bytes},
+                     {"sent_bytes", plan.sent_bytes}});
+  }
+}
+
 void add_judgement(const Judgement& judgement, Json& json) {
   Json& findings = json["findings"] = Json::array();
-  for (const auto& [subject, explanation, measurement] : judgement.findings()) {
-    Json& finding = findings.emplace_back(json_of(subject, measurement));
-    finding["ranks"] = explanation.ranks;
-    finding["message"] = explanation.message;
-  }
+  for (const Finding& finding : judgement.findings()) findings.push_back(json_of(finding));
   json["findings_omitted"] = judgement.findings_omitted();
   Json& margins = json["margins"] = Json::array();
   for (const auto& [rule, margin] : judgement.margins()) {
@@ -55,11 +106,15 @@ void add_judgement(const Judgement& judgement, Json& json) {
         number(margin.measurement.share());
   }
   json["notes"] = judgement.notes();
+  add_coverage(judgement.coverage(), json);
 }
 
 Json json_of(const CaseResult& result) {
   Json json{{"name", result.name},
+            {"number", result.number > 0 ? Json(result.number) : Json()},
             {"layout", Json::parse(result.layout_json)},
+            {"seed", or_null(result.seed)},
+            {"command", text_or_null(result.command)},
             {"verdict", name_of(result.verdict())},
             {"reason", text_or_null(result.reason().value_or(""))},
             {"output", text_or_null(result.output)},
@@ -67,15 +122,47 @@ Json json_of(const CaseResult& result) {
             {"checked_steps", result.checked_steps},
             {"curves", json_of(result.curves)},
             {"reference_curves", json_of(result.reference_curves)},
+            {"limits", json_of(result.limits)},
             {"digest", result.digest ? Json(fmt::format("{:016x}", *result.digest)) : Json()}};
   add_judgement(result.judgement, json);
+  add_plan(result, json);
   json["traces"] = text_or_null(result.traces.value_or("").string());
   json["seconds"] = std::round(result.seconds * 1000) / 1000;
   return json;
 }
 
+Json json_of(const Mutant& mutant) {
+  return {{"fault", mutant.fault},
+          {"outcome", Mutant::kOutcomeNames.at(static_cast<int>(mutant.outcome()))},
+          {"change", kChangeNames.at(static_cast<int>(mutant.change))},
+          {"case", mutant.case_name},
+          {"verdict", name_of(mutant.verdict)},
+          {"finding", mutant.finding ? json_of(*mutant.finding) : Json()}};
+}
+
+void add_bisection(const RunResult& result, Json& json) {
+  if (const auto& minimal = result.minimal) {
+    json["minimal"] = {{"layout", Json::parse(minimal->layout_json)},
+                       {"scenario", minimal->scenario},
+                       {"steps", minimal->steps},
+                       {"layers", minimal->layers},
+                       {"needs", minimal->needs},
+                       {"runs", minimal->runs}};
+  }
+  if (!result.history) return;
+  const auto& [tried, candidates] = *result.history;
+  json["commit"] = candidates.size() == 1 ? Json(candidates.front()) : Json();
+  json["candidates"] = candidates.size() == 1 ? Json::array() : Json(candidates);
+  for (const auto& [hash, subject, outcome, reason] : tried) {
+    json["commits"].push_back({{"commit", hash},
+                               {"subject", subject},
+                               {"outcome", outcome},
+                               {"reason", text_or_null(reason)}});
+  }
+}
+
 Json heading(Verdict verdict) {
-  return {{"format", kFormat},
+  return {{"format", kResultFormat},
           {"version", version()},
           {"verdict", name_of(verdict)},
           {"cases", Json::array()}};
@@ -92,24 +179,31 @@ std::string_view version() { return PARITY_VERSION; }
 
 std::string to_json(const RunResult& result) {
   Json json = heading(result.verdict());
-  json["baseline"] = text_or_null(result.baseline.value_or(""));
+  if (!result.version.empty()) json["version"] = result.version;
+  json.erase("cases");  // they go last, being long
+  json["reason"] = or_null(result.reason());
+  json["command"] = result.command;
+  json["finished"] = result.pending.empty();
+  json["pending"] = result.pending;
+  json["shard"] =
+      result.shard ? Json{{"index", result.shard->index}, {"count", result.shard->count}} : Json();
+  json["baseline"] = or_null(result.baseline);
+  json["environment"] = Json::parse(result.environment_json);
+  Json& scenarios = json["scenarios"] = Json::array();
+  for (const auto& [path, seed, hash] : result.scenarios)
+    scenarios.push_back({{"path", path}, {"seed", seed}, {"hash", hash}});
+  add_bisection(result, json);
+
+  json["cases"] = Json::array();
   for (const CaseResult& one : result.cases) json["cases"].push_back(json_of(one));
+  if (result.command == "mutate") json["mutants"] = Json::array();
+  for (const Mutant& mutant : result.mutants) json["mutants"].push_back(json_of(mutant));
   return written(json);
 }
 
 std::string to_json(std::string_view format, const Curves& curves,
                     const std::vector<std::string>& notes) {
   return written({{"read_as", format}, {"curves", json_of(curves)}, {"notes", notes}});
-}
-
-bool is_result(const Path& file) {
-  std::error_code absent;
-  if (!std::filesystem::is_regular_file(file, absent)) return false;
-  const auto top_level = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    return depth < 2;
-  };
-  const Json json = Json::parse(std::ifstream(file), top_level, /*allow_exceptions=*/false);
-  return json.contains("format") && json.contains("verdict") && json.contains("cases");
 }
 
 std::string to_json(const Problem& problem) {

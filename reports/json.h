@@ -8,6 +8,8 @@
 // result.json, as docs/results.md describes it.
 namespace parity {
 
+inline constexpr int kResultFormat = 1;
+
 std::string_view version();
 
 std::string to_json(const RunResult& result);
@@ -21,5 +23,8 @@ std::string to_json(std::string_view format, const Curves& curves,
 
 // Whether a file is a result.json of any version.
 bool is_result(const Path& file);
+
+// Throws InputError, also for the result of bad input.
+RunResult read_result(const Path& file);
 
 }  // namespace parity

@@ -10,7 +10,7 @@
 namespace parity {
 namespace {
 
-constexpr Index kFindingsShown = 3;
+constexpr Index kCausesShown = 3;
 
 using Row = std::array<std::string, 6>;
 
@@ -26,13 +26,13 @@ std::string worst_share(const Judgement& judgement) {
                      name_of(worst->measurement.rule));
 }
 
-Row row_of(const CaseResult& result) {
+Row row_of(const CaseResult& result, const Palette& palette) {
   return {printable(result.name),
           last_value(result.curves[Metric::loss]),
           last_value(result.curves[Metric::val_loss]),
           worst_share(result.judgement),
           result.skipped ? "-" : std::string(name_of(result.evidence)),
-          std::string(name_of(result.verdict()))};
+          palette.paint(result.verdict())};
 }
 
 std::string aligned(const std::vector<Row>& rows) {
@@ -49,7 +49,7 @@ std::string aligned(const std::vector<Row>& rows) {
   return text;
 }
 
-std::string table(const RunResult& result) {
+std::string table(const RunResult& result, const Palette& palette) {
   std::vector<Row> rows{
       {"case", "loss", "val_loss", "worst share of a limit", "evidence", "verdict"}};
   const Curves* reference = nullptr;
@@ -64,18 +64,48 @@ std::string table(const RunResult& result) {
       reference = &curves;
       rows.push_back(row);
     }
-    rows.push_back(row_of(one));
+    rows.push_back(row_of(one, palette));
   }
 
   return aligned(rows);
 }
 
-std::string describe(const Finding& finding) {
-  const auto& [message, ranks] = finding.explanation;
-  const int step = finding.subject.step;
-  return fmt::format("{}, {}{}: {}", step == 0 ? "before step 1" : fmt::format("step {}", step),
-                     name_of(finding.subject.check),
-                     ranks.empty() ? "" : ", " + describe_ranks(ranks), printable(message));
+// The cause, and under it the first of its consequences and how many there are.
+std::string cause_and_consequences(const std::vector<Finding>& findings, int cause) {
+  std::string text = fmt::format("  {}\n", describe(findings[cause]));
+  std::map<Check, Index> counts;
+  Index total = 0;
+  int last_step = 0;
+  for (const Finding& finding : findings) {
+    if (finding.follows != cause) continue;
+    if (total++ == 0) {
+      text += fmt::format("    then {}\n", describe(finding));
+    } else {
+      ++counts[finding.subject.check];
+    }
+    last_step = finding.subject.step;
+  }
+  if (counts.empty()) return text;
+  std::vector<std::string> parts;
+  for (const auto& [check, count] : counts)
+    parts.push_back(fmt::format("{} {}", count, name_of(check)));
+  return text + fmt::format("    and {} more from the same cause, up to step {}: {}\n", total - 1,
+                            last_step, fmt::join(parts, ", "));
+}
+
+std::string causes(const Judgement& judgement) {
+  const std::vector<Finding>& findings = judgement.findings();
+  std::string text;
+  Index count = 0;
+  for (int i = 0; i < std::ssize(findings); ++i) {
+    if (!findings[i].follows && ++count <= kCausesShown)
+      text += cause_and_consequences(findings, i);
+  }
+  if (count > kCausesShown)
+    text += fmt::format("  and {}\n", counted(count - kCausesShown, "more cause"));
+  if (const Index omitted = judgement.findings_omitted(); omitted > 0)
+    text += fmt::format("  and {}\n", counted(omitted, "later finding"));
+  return text;
 }
 
 std::string details(const CaseResult& result) {
@@ -84,12 +114,7 @@ std::string details(const CaseResult& result) {
   if (const auto reason = result.reason()) {
     text = fmt::format("\n{}: {}: {}\n", name, name_of(result.verdict()), printable(*reason));
   } else if (result.verdict() == Verdict::fail) {
-    text = fmt::format("\n{}: fail, earliest cause first\n", name);
-    const std::vector<Finding>& findings = result.judgement.findings();
-    const Index shown = std::min(kFindingsShown, std::ssize(findings));
-    for (Index i = 0; i < shown; ++i) text += fmt::format("  {}\n", describe(findings[i]));
-    const Index more = std::ssize(findings) - shown + result.judgement.findings_omitted();
-    if (more > 0) text += fmt::format("  and {}\n", counted(more, "more finding"));
+    text = fmt::format("\n{}: fail, earliest cause first\n{}", name, causes(result.judgement));
   }
   if (result.error && result.verdict() == Verdict::fail)
     text += fmt::format("  then: {}\n", printable(*result.error));
@@ -98,6 +123,82 @@ std::string details(const CaseResult& result) {
     text += fmt::format("  | {}\n", printable(line));
   if (result.traces && !text.empty()) {
     text += fmt::format("  traces: {}\n", printable(result.traces->string()));
+  }
+  if (!result.command.empty() && !result.skipped && !text.empty())
+    text += fmt::format("  again: {}\n", printable(result.command));
+  return text;
+}
+
+// Ranks with equal figures share a row.
+std::string plan_table(const CaseResult& result) {
+  constexpr std::size_t kMostRows = 32;
+  std::vector<std::pair<Row, std::vector<int>>> alike;
+  for (int rank = 0; rank < std::ssize(result.ranks); ++rank) {
+    const RankPlan& plan = result.ranks[rank];
+    std::vector<std::string> traffic;
+    for (const auto& [group, bytes] : plan.sent_bytes)
+      traffic.push_back(
+          fmt::format("{} {}", printable(group), describe_bytes(static_cast<double>(bytes))));
+    const Row row{"", fmt::format("{:.1f}%", 100 * plan.bubble),
+                  describe_bytes(static_cast<double>(plan.peak_bytes)),
+                  traffic.empty() ? "-" : fmt::format("{}", fmt::join(traffic, ", "))};
+    auto same = std::ranges::find(alike, row, &std::pair<Row, std::vector<int>>::first);
+    if (same == alike.end()) same = alike.insert(same, {row, {}});
+    same->second.push_back(rank);
+  }
+  if (alike.empty()) return {};
+  std::vector<Row> rows{{printable(result.name), "bubble", "peak memory", "sent in a step"}};
+  for (const auto& [row, ranks] : std::span(alike).first(std::min(kMostRows, alike.size())))
+    rows.emplace_back(row)[0] = describe_ranks(ranks);
+  return fmt::format("\n{}{}", aligned(rows),
+                     alike.size() > kMostRows ? "result.json has the other ranks\n" : "");
+}
+
+std::string mutants_table(const RunResult& result, const Palette& palette) {
+  if (result.mutants.empty()) return {};
+  std::map<std::string, std::array<Index, 4>> counts;
+  std::string missed;
+  for (const Mutant& mutant : result.mutants) {
+    const std::string_view effect =
+        std::string_view(mutant.fault).substr(mutant.fault.rfind("effect=") + 7);
+    for (const std::string_view row : {effect.substr(0, effect.find(',')), std::string_view("~")})
+      ++counts[printable(row)].at(static_cast<int>(mutant.outcome()));
+    if (mutant.outcome() != Mutant::Outcome::missed) continue;
+    missed +=
+        fmt::format("{} in {} ({}): --inject {}\n", palette.paint("missed", Verdict::fail),
+                    printable(mutant.case_name), name_of(mutant.verdict), shell_word(mutant.fault));
+  }
+  std::vector<Row> rows{{"effect", "caught", "missed", "round_off", "no_effect"}};
+  for (const auto& [effect, by_outcome] : counts) {
+    Row& row = rows.emplace_back(Row{effect == "~" ? "all" : effect});
+    for (std::size_t i = 0; i < by_outcome.size(); ++i)
+      row.at(i + 1) = std::to_string(by_outcome.at(i));
+  }
+  return fmt::format("\n{}{}{}", aligned(rows), missed.empty() ? "" : "\n", missed);
+}
+
+std::string bisection(const RunResult& result) {
+  if (const auto& minimal = result.minimal) {
+    return fmt::format("\nafter {}, it still fails with {} and {}: {}\nthe bug needs {}\n",
+                       counted(minimal->runs, "run"), counted(minimal->steps, "step"),
+                       counted(minimal->layers, "layer"), printable(minimal->scenario),
+                       minimal->needs.empty()
+                           ? "no parallelism"
+                           : printable(fmt::format("{}", fmt::join(minimal->needs, ", "))));
+  }
+  if (!result.history) return {};
+  const auto& [tried, candidates] = *result.history;
+  std::string text = "\n";
+  for (const auto& [hash, subject, outcome, reason] : tried) {
+    if (outcome == "skipped")
+      text += printable(fmt::format("skipped {:.12} {}: {}", hash, subject, reason)) + "\n";
+  }
+  for (const std::string& hash : candidates) {
+    const auto commit = std::ranges::find(tried, hash, &History::Commit::hash);
+    text += printable(fmt::format("{} the first bad commit: {} {}",
+                                  candidates.size() == 1 ? "this is" : "this may be", hash,
+                                  commit == tried.end() ? "" : commit->subject)) +
+            "\n";
   }
   return text;
 }
@@ -125,22 +226,42 @@ std::string notes(const RunResult& result) {
   return text;
 }
 
-std::string summary(const RunResult& result) {
+std::string summary(const RunResult& result, const Palette& palette) {
   using enum Verdict;
   std::vector<std::string> parts;
   for (const Verdict verdict : {pass, fail, inconclusive, error, skipped}) {
     const Index count = result.count(verdict);
     if (count > 0) parts.push_back(fmt::format("{} {}", count, name_of(verdict)));
   }
-  return fmt::format("\nverdict: {} ({}: {})\n", name_of(result.verdict()),
-                     counted(std::ssize(result.cases), "case"), fmt::join(parts, ", "));
+  const std::string shard =
+      result.shard ? fmt::format(" of shard {}/{}", result.shard->index, result.shard->count) : "";
+  const std::string reason = result.reason() ? "; " + printable(*result.reason()) : "";
+  return fmt::format("\nverdict{}: {} ({}{}{}){}\n", shard, palette.paint(result.verdict()),
+                     counted(std::ssize(result.cases), "case"), parts.empty() ? "" : ": ",
+                     fmt::join(parts, ", "), reason);
 }
 
 }  // namespace
 
-std::string progress_line(const CaseResult& result, Index finished, Index total) {
-  return fmt::format("[{}/{}] {}: {} ({:.1f} s)", finished, total, printable(result.name),
-                     name_of(result.verdict()), result.seconds);
+std::string describe(const Finding& finding) {
+  const std::vector<int>& ranks = finding.explanation.ranks;
+  const int step = finding.subject.step;
+  return fmt::format("{}, {}{}: {}", step == 0 ? "before step 1" : fmt::format("step {}", step),
+                     name_of(finding.subject.check),
+                     ranks.empty() ? "" : ", " + describe_ranks(ranks),
+                     printable(finding.explanation.message));
+}
+
+std::string progress_line(const CaseResult& result, const Palette& palette) {
+  return fmt::format("{}: {} ({:.1f} s)", printable(result.name), palette.paint(result.verdict()),
+                     result.seconds);
+}
+
+std::string progress_line(const Mutant& mutant, const Palette& palette) {
+  const int outcome = static_cast<int>(mutant.outcome());
+  constexpr std::array kLike{Verdict::pass, Verdict::fail, Verdict::skipped, Verdict::skipped};
+  return fmt::format("{}: {}", mutant.fault,
+                     palette.paint(Mutant::kOutcomeNames.at(outcome), kLike.at(outcome)));
 }
 
 std::string to_text(std::string_view format, const Curves& curves,
@@ -159,10 +280,11 @@ std::string to_text(std::string_view format, const Curves& curves,
   return text;
 }
 
-std::string to_text(const RunResult& result) {
-  std::string text = table(result);
-  for (const CaseResult& one : result.cases) text += details(one);
-  return text + notes(result) + summary(result);
+std::string to_text(const RunResult& result, const Palette& palette) {
+  std::string text = table(result, palette);
+  for (const CaseResult& one : result.cases) text += plan_table(one) + details(one);
+  return text + mutants_table(result, palette) + notes(result) + bisection(result) +
+         summary(result, palette);
 }
 
 }  // namespace parity

@@ -2,15 +2,19 @@
 
 #include <string>
 
-#include "compare/result.h"
+#include "reports/palette.h"
 
 namespace parity {
 
-// "[3/7] fsdp2-fp32: pass (0.8 s)".
-std::string progress_line(const CaseResult& result, Index finished, Index total);
+// "fsdp2-fp32: pass (0.8 s)".
+std::string progress_line(const CaseResult& result, const Palette& palette);
+std::string progress_line(const Mutant& mutant, const Palette& palette);
+
+// "step 2, gradient, rank 1: ...".
+std::string describe(const Finding& finding);
 
 // A table of the cases, what went wrong in each, and the verdict.
-std::string to_text(const RunResult& result);
+std::string to_text(const RunResult& result, const Palette& palette = {});
 
 // What was read from a trace or a log.
 std::string to_text(std::string_view format, const Curves& curves,

@@ -19,18 +19,29 @@ struct Preset {
   Index hidden;
   Index intermediate;
   Index seq_len;
+  Index layers = 8;
+  Index heads = 8;
+  Index key_value_heads = 4;
+  std::optional<double> rope_theta;
 };
-constexpr std::array<std::string_view, 2> kPresetNames{"tiny", "small"};
-constexpr std::array<Preset, 2> kPresets{{{512, 64, 192, 64}, {2048, 256, 768, 256}}};
+
+constexpr std::array<std::string_view, 5> kPresetNames{"tiny", "small", "llama3-8b", "llama3-70b",
+                                                       "llama3-405b"};
+constexpr std::array<Preset, 5> kPresets{{{512, 64, 192, 64},
+                                          {2048, 256, 768, 256},
+                                          {128256, 4096, 14336, 8192, 32, 32, 8, 500000},
+                                          {128256, 8192, 28672, 8192, 80, 64, 8, 500000},
+                                          {128256, 16384, 53248, 8192, 126, 128, 8, 500000}}};
 
 Settings keys_of(const Preset& preset, const Location& where) {
   Settings keys("model", where);
   keys.set("vocab_size", {.where = where, .value = preset.vocab});
   keys.set("hidden_size", {.where = where, .value = preset.hidden});
   keys.set("intermediate_size", {.where = where, .value = preset.intermediate});
-  keys.set("num_hidden_layers", {.where = where, .value = Index{8}});
-  keys.set("num_attention_heads", {.where = where, .value = Index{8}});
-  keys.set("num_key_value_heads", {.where = where, .value = Index{4}});
+  keys.set("num_hidden_layers", {.where = where, .value = preset.layers});
+  keys.set("num_attention_heads", {.where = where, .value = preset.heads});
+  keys.set("num_key_value_heads", {.where = where, .value = preset.key_value_heads});
+  if (preset.rope_theta) keys.set("rope_theta", {.where = where, .value = *preset.rope_theta});
   keys.set("rms_norm_eps", {.where = where, .value = 1e-5});
   return keys;
 }

@@ -1,6 +1,7 @@
 #include "scenarios/scenario_file.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include <fmt/format.h>
 #include <toml++/toml.h>
@@ -153,6 +154,21 @@ void add_entry(const std::string& name, const toml::node& node, const Path& path
 }
 
 }  // namespace
+
+std::string to_toml(const Setting& setting) {
+  if (const auto* text = std::get_if<std::string>(&setting.value)) {
+    const toml::value value(*text);
+    toml::toml_formatter quoted(value, toml::format_flags::allow_unicode_strings);
+    std::ostringstream out;
+    out << quoted;
+    return out.str();
+  }
+  const auto* list = std::get_if<Setting::List>(&setting.value);
+  if (list == nullptr) return setting.written();
+  std::vector<std::string> items;
+  for (const Setting& item : *list) items.push_back(to_toml(item));
+  return fmt::format("[{}]", fmt::join(items, ", "));
+}
 
 Settings parse_key_list(const std::string& text, Settings keys, std::string_view example) {
   for (const std::string& part : split_list(text)) {

@@ -31,6 +31,9 @@ struct ScenarioFile {
 
 ScenarioFile parse_scenario_file(const ScenarioSource& source);
 
+// As it is written in a file.
+std::string to_toml(const Setting& setting);
+
 // Adds the keys of an argument such as "fsdp=2,dtype=[fp32,bf16]" to `keys`.
 Settings parse_key_list(const std::string& text, Settings keys, std::string_view example);
 

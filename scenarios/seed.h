@@ -13,7 +13,7 @@ using Weights = std::map<std::string, HostTensor>;  // fp32
 // All that a run starts from.
 struct Seed {
   Weights weights;
-  std::unique_ptr<const BatchSource> batches;
+  std::shared_ptr<const BatchSource> batches;
 };
 
 // Draws the weights that are not `given`. Matrices have deviation 1/√fan_in, the embedding 1, and

@@ -44,6 +44,12 @@ TrainerConfig read_trainer(Settings table, const Path& scenario_file, const Work
   TrainerConfig trainer{.folder = std::filesystem::absolute(scenario_file).parent_path()};
   const auto command = table.take("command");
   const auto log = table.take("log");
+  if (const auto folder = table.take("folder")) {
+    trainer.folder = std::filesystem::absolute(folder->path());
+    std::error_code absent;
+    if (!std::filesystem::is_directory(trainer.folder, absent))
+      folder->reject("is not a folder", "name the folder that the command is to run in");
+  }
   if (const auto timeout = table.take("timeout")) {
     trainer.timeout = timeout->number([](double x) { return x > 0 && x <= 1e6; },
                                       "seconds, above 0 and up to 1e6");

@@ -66,10 +66,11 @@ Scenario small_scenario(const Overrides& overrides) {
 RunResult run_scenario(const Scenario& scenario, const std::vector<std::string>& faults,
                        int threads) {
   const TempFolder out;
-  MatrixOptions options{out.path(), threads, threads};
-  for (const std::string& fault : faults) options.faults.push_back(parse_fault(fault));
+  const RunOptions options{.out = out.path(), .threads = threads, .faults = parse_faults(faults)};
   OwnProcesses workforce(60);
-  return run_matrix({scenario}, options, workforce);
+  Progress silent;
+  Workshop workshop(options, workforce, silent);
+  return run_matrix(choose_cases({scenario}, {}), workshop);
 }
 
 CaseResult run_small(const std::string& layout, const std::vector<std::string>& faults,

@@ -86,6 +86,22 @@ struct Overlap {
   int products = 0;
 };
 
+// Having made `issued` calls, a rank makes no more until these of them have met their peers.
+struct Wait {
+  int step = 0;
+  int rank = 0;
+  Index issued = 0;
+  Range calls;
+};
+
+// A rule that a rank saw itself break, as by touching a buffer that is in flight.
+struct Violation {
+  int step = 0;
+  int rank = 0;
+  std::string site;
+  std::string message;
+};
+
 inline int party_count(const Call& call) { return is_transfer(call.kind) ? 2 : call.group->size(); }
 
 // "rank 0 sends fp32 [2, 64, 64] to rank 2 at pipeline/send_forward (...)".

@@ -89,6 +89,25 @@ Handle OverlapRow::type() {
       .done();
 }
 
+Handle WaitRow::type() {
+  return Compound<WaitRow>()
+      .with("step", &WaitRow::step)
+      .with("rank", &WaitRow::rank)
+      .with("issued", &WaitRow::issued)
+      .with("first", &WaitRow::first)
+      .with("count", &WaitRow::count)
+      .done();
+}
+
+Handle ViolationRow::type() {
+  return Compound<ViolationRow>()
+      .with("step", &ViolationRow::step)
+      .with("rank", &ViolationRow::rank)
+      .with("site", &ViolationRow::site)
+      .with("message", &ViolationRow::message)
+      .done();
+}
+
 Handle CurveRow::type() {
   return Compound<CurveRow>()
       .with("step", &CurveRow::step)

@@ -64,6 +64,25 @@ struct OverlapRow {
   static hdf5::Handle type();
 };
 
+struct WaitRow {
+  std::int32_t step;
+  std::int32_t rank;
+  std::int64_t issued;
+  std::int64_t first;
+  std::int64_t count;
+
+  static hdf5::Handle type();
+};
+
+struct ViolationRow {
+  std::int32_t step;
+  std::int32_t rank;
+  Text site;
+  Text message;
+
+  static hdf5::Handle type();
+};
+
 struct CurveRow {
   std::int64_t step;
   std::int32_t rank;

@@ -24,7 +24,13 @@ std::string describe(const Mismatch& mismatch);
 // Ends a live run before the data of a mismatched call moves.
 class ProtocolViolation : public std::runtime_error {
  public:
-  explicit ProtocolViolation(const Mismatch& mismatch) : std::runtime_error(describe(mismatch)) {}
+  explicit ProtocolViolation(Mismatch mismatch)
+      : std::runtime_error(describe(mismatch)), mismatch_(std::move(mismatch)) {}
+
+  const Mismatch& mismatch() const { return mismatch_; }
+
+ private:
+  Mismatch mismatch_;
 };
 
 // Pairs calls as NCCL does, by issue order alone: the n-th collectives of a group's ranks meet, and

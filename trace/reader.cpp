@@ -65,6 +65,12 @@ class Table {
     });
   }
 
+  // In the order in which they were written.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    scan({0, column_.size()}, [&](Index /*i*/, const Row& row) { visit(row); });
+  }
+
  private:
   template <class Visit>
   void scan(Range span, Visit visit) const {
@@ -131,6 +137,29 @@ class Trace::Input {
             row.value};
   }
 
+  Wait decode(const WaitRow& row) const {
+    if (row.first < 0 || row.count < 0 || row.issued < row.first ||
+        row.count > row.issued - row.first) {
+      file.fail(fmt::format("rank {} waits for a call that it has not made", row.rank));
+    }
+    return {row.step, row.rank, row.issued, {row.first, row.count}};
+  }
+
+  Violation decode(const ViolationRow& row) const {
+    return {row.step, row.rank, text(row.site), text(row.message)};
+  }
+
+  // Of a table that may be absent.
+  template <class Row>
+  auto all(const char* table) const {
+    std::vector<decltype(decode(Row{}))> records;
+    if (!file.has(table)) return records;
+    Table<Row>(file, table).for_each([&](const Row& row) { records.push_back(decode(row)); });
+    return records;
+  }
+
+  bool has_mark(const char* mark) const { return file.integer_attribute(mark) == 1; }
+
   hdf5::File file;
   std::vector<std::string> strings = read_strings(file);
   Table<PieceRow> pieces{file, "pieces"};
@@ -182,8 +211,18 @@ Trace::Trace(const std::vector<Path>& files) {
 Trace::~Trace() = default;
 
 bool Trace::complete() const {
-  return std::ranges::all_of(
-      inputs_, [](const auto& input) { return input->file.integer_attribute("complete") == 1; });
+  return std::ranges::all_of(inputs_,
+                             [](const auto& input) { return input->has_mark("complete"); });
+}
+
+bool Trace::has_all_calls_of(int rank) const {
+  const auto has_ended = [](const auto& input) {
+    return input->has_mark("complete") || input->has_mark("halted");
+  };
+  // A recorder writes one file for each rank, and they come in the order of the ranks.
+  if (outside_ranks() == std::ssize(inputs_))
+    return rank >= 0 && rank < std::ssize(inputs_) && has_ended(inputs_[rank]);
+  return std::ranges::all_of(inputs_, has_ended);
 }
 
 std::string Trace::layout_json() const { return inputs_.front()->file.text_attribute("layout"); }
@@ -250,6 +289,29 @@ void Trace::for_each_call(const std::function<void(const Call&)>& visit) const {
       input->calls.for_each(step, [&](const CallRow& row) { visit(input->decode(row, groups)); });
     }
   }
+}
+
+std::vector<Wait> Trace::waits() const {
+  std::vector<Wait> waits;
+  std::map<int, Index> earlier_calls;
+  for (const auto& input : inputs_) {
+    for (Wait wait : input->all<WaitRow>("waits")) {
+      wait.issued += earlier_calls[wait.rank];
+      wait.calls.begin += earlier_calls[wait.rank];
+      waits.push_back(wait);
+    }
+    input->calls.for_each([&](const CallRow& row) { ++earlier_calls[row.rank]; });
+  }
+  return waits;
+}
+
+std::vector<Violation> Trace::violations() const {
+  std::vector<Violation> violations;
+  for (const auto& input : inputs_) {
+    for (Violation& one : input->all<ViolationRow>("violations"))
+      violations.push_back(std::move(one));
+  }
+  return violations;
 }
 
 HostTensor Trace::values(const StoredPiece& piece) const {

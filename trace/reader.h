@@ -42,6 +42,9 @@ class Trace {
 
   // Every file has its completion mark.
   bool complete() const;
+  // Whether the trace is known to hold all the calls that a rank would ever have made.
+  bool has_all_calls_of(int rank) const;
+
   std::string layout_json() const;
 
   // Where another trainer's recorder wrote it: how many ranks that run had.
@@ -58,6 +61,11 @@ class Trace {
 
   // Step by step, and each rank's in the order it issued them.
   void for_each_call(const std::function<void(const Call&)>& visit) const;
+
+  // Each rank's in its own order, with its calls counted over all the files.
+  std::vector<Wait> waits() const;
+
+  std::vector<Violation> violations() const;
 
   // Checks the values against the piece's hash.
   HostTensor values(const StoredPiece& piece) const;

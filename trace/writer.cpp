@@ -79,14 +79,25 @@ struct TraceWriter::Output {
     pending_strings.clear();
     pieces.write_pending();
     calls.write_pending();
+    waits.write_pending();
+    violations.write_pending();
     overlaps.write_pending();
     curves.write_pending();
+  }
+
+  void end_as(const char* mark) {
+    write_pending();
+    file.flush();
+    file.set_attribute(mark, 1);
+    file.flush();
   }
 
   hdf5::File file;
   hdf5::Column strings = hdf5::Column::create(file, "strings", hdf5::text_type(), kRowsPerChunk);
   GrowingTable<PieceRow> pieces{file, "pieces"};
   GrowingTable<CallRow> calls{file, "calls"};
+  GrowingTable<WaitRow> waits{file, "waits"};
+  GrowingTable<ViolationRow> violations{file, "violations"};
   GrowingTable<OverlapRow> overlaps{file, "overlaps"};
   GrowingTable<CurveRow> curves{file, "curves"};
   std::map<Dtype, hdf5::Column> values;
@@ -121,6 +132,17 @@ void TraceWriter::add_call(const Call& call) {
            out.intern(name_of(call.dtype)), call.shape.dimensions(), padded(call.shape)});
 }
 
+void TraceWriter::add_wait(const Wait& wait) {
+  output_->add(output_->waits,
+               {wait.step, wait.rank, wait.issued, wait.calls.begin, wait.calls.size});
+}
+
+void TraceWriter::add_violation(const Violation& violation) {
+  Output& out = *output_;
+  out.add(out.violations, {violation.step, violation.rank, out.intern(violation.site),
+                           out.intern(violation.message)});
+}
+
 void TraceWriter::add_overlap(const Overlap& overlap) {
   output_->add(output_->overlaps,
                {overlap.step, overlap.rank, output_->intern(overlap.site), overlap.products});
@@ -135,10 +157,8 @@ void TraceWriter::flush() {
   output_->file.flush();
 }
 
-void TraceWriter::complete() {
-  flush();
-  output_->file.set_attribute("complete", 1);
-  output_->file.flush();
-}
+void TraceWriter::complete() { output_->end_as("complete"); }
+
+void TraceWriter::halt() { output_->end_as("halted"); }
 
 }  // namespace parity

@@ -22,6 +22,8 @@ class TraceWriter {
   void add_values(const Piece& piece, const HostTensor& values);
   void add_hash(const Piece& piece, const HostTensor& values);
   void add_call(const Call& call);
+  void add_wait(const Wait& wait);
+  void add_violation(const Violation& violation);
   void add_overlap(const Overlap& overlap);
   void add_metric(int step, int rank, Metric metric, double value);
 
@@ -30,6 +32,9 @@ class TraceWriter {
 
   // Flushes, and then marks the trace as that of a run that reached its end.
   void complete();
+
+  // The same for a run whose ranks were stopped in good order, as none could advance.
+  void halt();
 
  private:
   struct Output;

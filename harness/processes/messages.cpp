@@ -38,7 +38,6 @@ static void from_json(const Json& json, Call& call) {
   call.shape = Shape(shape);
 }
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Race, step, rank, site, message)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Leg, first_step, last_step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Overrides, sets, layouts)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ScenarioSource, path, text, overrides)
@@ -50,10 +49,10 @@ namespace message {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, token, rank, pid, host, version)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Announcement, calls)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Status, progress, waiting, starved_after)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, error, struck, races, notes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, error, struck, notes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Welcome, place, timeout)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, scenario, case_name, leg, checked_steps, faults,
-                                   trace_folder, meeting_folder)
+                                   trace_folder, meeting_folder, interleaving, threads)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Clearance, places)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Dismissal, exit_status)
 

@@ -35,7 +35,6 @@ struct Status {
 struct Report {
   std::string error;  // empty if it reached its end or was halted
   std::vector<bool> struck;
-  std::vector<Race> races;  // its first, if any
   std::set<std::string> notes;
 };
 
@@ -55,6 +54,8 @@ struct Assignment {
   std::vector<std::string> faults;
   std::string trace_folder;
   std::string meeting_folder;
+  std::uint64_t interleaving = 0;
+  int threads = 0;  // 0: its share of the cores
 };
 
 struct Clearance {

@@ -78,7 +78,6 @@ class Supervisor {
     ranks_[rank].reported = true;
     last_progress_ = now_;
     seen_.add_struck(report.struck);
-    for (const Race& race : report.races) note_race(seen_.first_race, race);
     seen_.notes.insert(report.notes.begin(), report.notes.end());
     if (report.error.empty() || error_) return;
     error_ = {fmt::format("{} failed: {}", crew_.describe(rank), report.error), now_};

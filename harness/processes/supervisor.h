@@ -1,7 +1,7 @@
 #pragma once
 
 #include "harness/processes/crew.h"
-#include "parallel/comm/deadlock.h"
+#include "trace/deadlock.h"
 
 namespace parity {
 

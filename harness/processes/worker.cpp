@@ -19,7 +19,7 @@ namespace {
 using namespace message;
 
 void run_rank(const Assignment& assignment, int rank, Backends& backends, Lifeline& lifeline,
-              FaultPlan& faults, std::optional<Race>& race, Report& report) {
+              Report& report) {
   const Scenario scenario = read_scenario(assignment.scenario);
   const auto one = std::ranges::find(scenario.cases, assignment.case_name, &Case::name);
   if (one == scenario.cases.end()) throw std::logic_error("the scenario lacks the case");
@@ -37,17 +37,18 @@ void run_rank(const Assignment& assignment, int rank, Backends& backends, Lifeli
   if (rank >= layout.world()) return;
 
   const Seed seed = make_seed(scenario.workload, scenario.seed_dir);
-  const Job job(scenario.workload, seed, layout, assignment.leg,
-                checkpoint_in(assignment.trace_folder));
+  Job job(scenario.workload, seed, *one, assignment.leg, checkpoint_in(assignment.trace_folder));
+  FaultPlan faults(job, parse_faults(assignment.faults), assignment.interleaving);
   TraceWriter trace(trace_in(assignment.trace_folder, job.leg, rank), to_json(job.layout));
-  const RecordedRank body{
-      job, trace, faults, assignment.checked_steps, race, [&] { lifeline.note_progress(); }};
+  const RecordedRank body{job, trace, faults, assignment.checked_steps,
+                          [&] { lifeline.note_progress(); }};
   try {
-    backends.run_rank(job.layout, scenario.workload.seed, lifeline, body);
+    backends.run_rank(job.layout, assignment.interleaving, assignment.threads, lifeline, body);
     trace.complete();
   } catch (const Halted&) {
-    trace.flush();
+    trace.halt();
   }
+  report.struck = faults.struck();
 }
 
 int serve(Lifeline& lifeline, const Place& place) {
@@ -56,19 +57,12 @@ int serve(Lifeline& lifeline, const Place& place) {
     const auto task = lifeline.next_task();
     if (const auto* dismissal = std::get_if<Dismissal>(&task)) return dismissal->exit_status;
     const auto& assignment = std::get<Assignment>(task);
-    std::vector<Fault> planted;
-    for (const std::string& text : assignment.faults) planted.push_back(parse_fault(text));
-    FaultPlan faults(planted);
-
     Report report;
-    std::optional<Race> race;
     try {
-      run_rank(assignment, place.rank, backends, lifeline, faults, race, report);
+      run_rank(assignment, place.rank, backends, lifeline, report);
     } catch (const std::exception& error) {
       report.error = in_one_line(error);
     }
-    report.struck = faults.struck();
-    if (race) report.races = {*race};
     lifeline.report(report);
     backends.disconnect();
   }

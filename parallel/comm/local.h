@@ -5,7 +5,7 @@
 
 #include "kernels/queued_device.h"
 #include "parallel/comm/communicator.h"
-#include "parallel/comm/deadlock.h"
+#include "trace/deadlock.h"
 #include "trace/matcher.h"
 
 namespace parity {

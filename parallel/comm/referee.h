@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "parallel/comm/deadlock.h"
+#include "trace/deadlock.h"
 #include "trace/matcher.h"
 
 namespace parity {

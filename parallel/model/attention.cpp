@@ -93,23 +93,30 @@ Tensor Attention::dropout(const Microbatch& microbatch, const KeySet& keys) {
   const Index length = sequence_.length();
   const Range rows = microbatch.rows();
   const Range heads = rank_.tp().share(heads_);
-  const std::vector<Index> queries = sequence_.inside().list();
-  std::vector<Index> row_starts;
-  for (Index row = rows.begin; row < rows.end(); ++row) {
-    for (Index head = heads.begin; head < heads.end(); ++head) {
-      for (const Index query : queries) {
-        row_starts.push_back(((row * heads_ + head) * length + query) * (keys.pass + 1) * length);
-      }
-    }
-  }
-  std::vector<Index> columns = keys.positions.list();
-  for (Index& column : columns) column += keys.block * length;
+  const Positions& queries = sequence_.inside();
+  const Shape shape{rows.size, heads.size, queries.size(), keys.positions.size()};
 
-  const Shape shape{rows.size, heads.size, std::ssize(queries), std::ssize(columns)};
+  const Tensor row_starts =
+      rank_.feed_indices({name_, "dropout_rows"}, shape.without_columns(), [&] {
+        std::vector<Index> starts;
+        for (Index row = rows.begin; row < rows.end(); ++row) {
+          for (Index head = heads.begin; head < heads.end(); ++head) {
+            for (const Index query : queries.list()) {
+              starts.push_back(((row * heads_ + head) * length + query) * (keys.pass + 1) * length);
+            }
+          }
+        }
+        return starts;
+      });
+  const Tensor columns = rank_.feed_indices({name_, "dropout_columns"}, {shape.columns()}, [&] {
+    std::vector<Index> positions = keys.positions.list();
+    for (Index& position : positions) position += keys.block * length;
+    return positions;
+  });
+
   const Random random(seed_, fmt::format("{} dropout {}", name_, keys.pass), rank_.step());
-  const kernel::DropoutMask draw{rank_.upload(row_starts, shape.without_columns()),
-                                 rank_.upload(columns, {shape.columns()}),
-                                 rank_.empty(rank_.master(), shape), random.key(), dropout_rate_};
+  const kernel::DropoutMask draw{row_starts, columns, rank_.empty(rank_.master(), shape),
+                                 random.key(), dropout_rate_};
   rank_.launch({name_, "dropout_mask"}, draw);
   return draw.out;
 }

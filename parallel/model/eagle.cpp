@@ -117,14 +117,17 @@ class Draft final : public Block {
     Tensor& made = biases_[keys];
     if (made) return made;
     const Positions& queries = decoder().inside();
-    Array mask{{queries.size(), keys.positions.size()}, {}};
-    for (const Index q : queries.list()) {
-      for (const Index k : keys.positions.list()) {
-        const bool sees = keys.block == 0 ? k <= q - keys.pass : k == q - keys.pass + keys.block;
-        mask.values.push_back(sees && drafts(keys.pass, q, decoder().length()) ? 0 : -HUGE_VAL);
+    const Shape shape{queries.size(), keys.positions.size()};
+    made = rank().feed_numbers({name(), "bias"}, rank().working(), shape, [&] {
+      std::vector<double> mask;
+      for (const Index q : queries.list()) {
+        for (const Index k : keys.positions.list()) {
+          const bool sees = keys.block == 0 ? k <= q - keys.pass : k == q - keys.pass + keys.block;
+          mask.push_back(sees && drafts(keys.pass, q, decoder().length()) ? 0 : -HUGE_VAL);
+        }
       }
-    }
-    made = rank().upload(narrow(mask, rank().working()));
+      return mask;
+    });
     return made;
   }
 
@@ -141,11 +144,14 @@ class DraftLosses final : public Block {
 
   Tensor forward(const Tensor& logits, const Microbatch& microbatch, std::any& saved) override {
     const Shape vectors = logits.shape().without_columns();
-    const Tensor no_labels =
-        rank().upload(std::vector<Index>(vectors.elements(), kIgnoredLabel), vectors);
+    const Tensor no_labels = rank().feed_indices({name(), "no_labels"}, vectors, [&] {
+      return std::vector<Index>(vectors.elements(), kIgnoredLabel);
+    });
     const SoftmaxStatistics softmax = softmax_statistics(rank(), name(), logits, no_labels, 0);
+    const Tensor weights = rank().feed_numbers({name(), "weights"}, rank().master(), vectors,
+                                               [&] { return weights_for(vectors[0]); });
     const kernel::SoftCrossEntropy own{
-        logits, softmax.max, softmax.sum_exp, weights(vectors),
+        logits, softmax.max, softmax.sum_exp, weights,
         rank().empty(output().dtype, output().shape(microbatch.rows()))};
     const Site site{name(), "forward"};
     rank().launch(site, own);
@@ -168,17 +174,17 @@ class DraftLosses final : public Block {
   void weight_gradient(const std::any& /*saved*/) override {}
 
  private:
-  Tensor weights(const Shape& vectors) const {
-    Array weights{vectors, {}};
-    for (Index row = 0; row < vectors[0]; ++row) {
+  std::vector<double> weights_for(Index rows) const {
+    std::vector<double> weights;
+    for (Index row = 0; row < rows; ++row) {
       for (const Index q : decoder().inside().list()) {
-        weights.values.push_back(0);  // the base model's slot
+        weights.push_back(0);  // the base model's slot
         for (int t = 0; t < kDraftSteps; ++t) {
-          weights.values.push_back(drafts(t, q, decoder().length()) ? std::pow(kDraftDecay, t) : 0);
+          weights.push_back(drafts(t, q, decoder().length()) ? std::pow(kDraftDecay, t) : 0);
         }
       }
     }
-    return rank().upload(narrow(weights, rank().master()));
+    return weights;
   }
 };
 

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+
+#include "core/lazy.h"
 #include "parallel/sequence/sequence.h"
 #include "scenarios/batches.h"
 
@@ -10,8 +13,9 @@ namespace parity {
 class Microbatch {
  public:
   // `first` is the first row's index in `batch`.
-  Microbatch(Rank& rank, const Workload& workload, const Sequence& sequence, const Batch& batch,
-             Index first, Range rows, std::optional<int> validation_batch);
+  Microbatch(Rank& rank, const Workload& workload, const Sequence& sequence,
+             const Lazy<Batch>& batch, Index first, Range rows,
+             std::optional<int> validation_batch);
 
   Range rows() const { return rows_; }  // within the global batch
   std::optional<int> validation_batch() const { return validation_batch_; }
@@ -21,9 +25,11 @@ class Microbatch {
   Index loss_terms() const;
 
   // int64 [rows, positions], and negative where a position has none.
-  Tensor tokens() const { return upload(tokens_, sequence_.inside()); }
-  Tensor labels() const { return upload(labels_, sequence_.inside()); }
-  Tensor patch_indices(const Positions& at) const { return upload(patch_indices_, at); }
+  Tensor tokens() const { return feed("tokens", &ByPosition::tokens, sequence_.inside()); }
+  Tensor labels() const { return feed("labels", &ByPosition::labels, sequence_.inside()); }
+  Tensor patch_indices(const Positions& at) const {
+    return feed("patch_indices", &ByPosition::patch_indices, at);
+  }
 
   // [rows, images · patches, values of a patch]
   Tensor patches() const;
@@ -32,16 +38,24 @@ class Microbatch {
   Tensor visible(const Positions& keys) const;
 
  private:
-  void add_row(const Batch& batch, Index row);
-  Tensor upload(const std::vector<Index>& by_position, const Positions& at) const;
+  struct ByPosition {
+    std::vector<Index> tokens, labels, patch_indices, document_starts;
+
+    void add_row(const Workload& workload, const Batch& batch, Index row);
+  };
+
+  Tensor feed(std::string_view name, std::vector<Index> ByPosition::* field,
+              const Positions& at) const;
+  std::vector<double> patch_values() const;
 
   Rank& rank_;
   const Workload& workload_;
   const Sequence& sequence_;
+  const Lazy<Batch>& batch_;
+  Index first_;
   Range rows_;
   std::optional<int> validation_batch_;
-  std::span<const float> pixels_;  // the batch's
-  std::vector<Index> tokens_, labels_, patch_indices_, document_starts_;
+  Lazy<ByPosition> by_position_;
   mutable std::map<Positions, Tensor> visible_;  // every layer asks for the same
 };
 

@@ -4,6 +4,10 @@
 
 namespace parity {
 
+// [positions, pairs]: the cosine or sine of each pair's angle.
+std::vector<double> rope_table(double (*wave)(double), const Positions& positions, Index pairs,
+                               double theta);
+
 // Rotary embedding, by the positions that a rank's tokens have in the whole row.
 class Rope {
  public:
@@ -17,7 +21,7 @@ class Rope {
   Tensor turn(const Site& site, const Tensor& x, Flow flow);
 
  private:
-  void make_tables();
+  Tensor table(const Site& site, double (*wave)(double));
 
   Rank& rank_;
   const Positions& positions_;

@@ -1,6 +1,5 @@
 // The engine on the CUDA device, as far as only the stand-ins can show it.
 #include "harness/backends.h"
-#include "harness/fault_decorators.h"
 #include "kernels/cuda/cuda_device.h"
 #include "parallel/trainer.h"
 #include "scenarios/seed_folder.h"
@@ -62,16 +61,15 @@ TEST(CudaEngine, RepeatsItsBitsAndDoesNotHaveThoseOfTheCpu) {
 }
 
 TEST(CudaStreams, GiveAWrongAnswerWithoutTheirEventWait) {
-  const auto copied = [](std::vector<Fault> faults) {
+  const auto copied = [](bool waits) {
     const auto card = open_cuda_device(0);
-    FaultPlan plan(std::move(faults));
-    FaultyDevice device(*card, plan, 0);
+    Device& device = *card;
     const Site site{"test", "wait"};
     const Tensor x = device.allocate(Dtype::fp64, {16});
     Array seen;
     for (Index i = 0; i < 16; ++i) {
       device.launch(Stream::communication, {"test", "fill"}, kernel::Fill{x.view(i, {1}), 1});
-      device.wait(Stream::compute, site, device.record(Stream::communication));
+      if (waits) device.wait(Stream::compute, site, device.record(Stream::communication));
       device.download(Stream::compute, x.view(i, {1}), [&](const HostTensor& host) {
         seen.values.push_back(widen(host).values[0]);
       });
@@ -79,9 +77,8 @@ TEST(CudaStreams, GiveAWrongAnswerWithoutTheirEventWait) {
     }
     return seen.values;
   };
-  EXPECT_THAT(copied({}), testing::Each(1));
-  EXPECT_THAT(copied({parse_fault("site=test/wait,effect=skip")}),
-              testing::Contains(testing::IsNan()));
+  EXPECT_THAT(copied(true), testing::Each(1));
+  EXPECT_THAT(copied(false), testing::Contains(testing::IsNan()));
 }
 
 TEST(CudaMemory, IsReusedWithinAStreamWithoutWaiting) {

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "harness/bench.h"
+#include "harness/selection.h"
+
+namespace parity {
+
+// How a commit is made into a candidate.
+struct Recipe {
+  std::optional<std::string> build;  // a shell line
+  Path binary;                       // that it makes, where the candidate is the engine
+};
+
+// Builds and judges whatever commit a worktree holds.
+class CommitTester {
+ public:
+  // The scenario's path lies in the worktree.
+  CommitTester(ScenarioSource source, Recipe recipe, Path worktree, Workshop& workshop)
+      : source_(std::move(source)),
+        recipe_(std::move(recipe)),
+        worktree_(std::move(worktree)),
+        workshop_(workshop) {}
+
+  // The first chosen case that fails, else the first that does not pass, else any. Its files go
+  // into `folder`, which is empty. Throws InputError if the commit cannot be tested at all.
+  CaseResult test(const Selection& selection, const Path& folder) const;
+
+ private:
+  std::optional<std::string> execute(std::vector<std::string> arguments, const Path& log) const;
+  CaseResult run_built_engine(const Scenario& scenario, const Case& one, Bench& bench,
+                              const Path& folder) const;
+
+  ScenarioSource source_;
+  Recipe recipe_;
+  Path worktree_;
+  Workshop& workshop_;
+};
+
+}  // namespace parity

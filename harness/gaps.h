@@ -1,0 +1,11 @@
+#pragma once
+
+#include "scenarios/cases.h"
+#include "scenarios/seed.h"
+
+namespace parity {
+
+// The bugs that a case could not show even if they were there, each with its remedy.
+std::vector<std::string> gaps_in(const Workload& workload, const Seed& seed, const Case& one);
+
+}  // namespace parity

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "compare/result.h"
+
+namespace parity {
+
+// Why the cases of two results cannot belong to one run.
+std::optional<std::string> why_not_same_run(const RunResult& a, const RunResult& b);
+
+struct SavedResult {
+  std::string folder;
+  RunResult result;
+};
+
+// One whole result, or all the shards of one run. Throws InputError for anything else.
+RunResult merge(std::vector<SavedResult> saved);
+
+}  // namespace parity

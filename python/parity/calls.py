@@ -13,6 +13,7 @@ from parity.errors import RecordError
 from parity.format import MAX_DIMENSIONS
 from parity.records import Call
 from parity.shards import FLOATS
+from parity.tap import tensors_in
 
 # For each operator: its kind, and the argument whose dtype and shape the ranks must agree on.
 _OPERATORS = {
@@ -50,7 +51,7 @@ _DTYPES = FLOATS | {
 }
 
 
-def _dtype_name(dtype: torch.dtype) -> str:
+def dtype_name(dtype: torch.dtype) -> str:
     """One that a trace has no name for counts as the integer of its width."""
     return _DTYPES.get(dtype, f"int{8 * dtype.itemsize}")
 
@@ -122,6 +123,43 @@ def calls_of(operator: str, arguments: dict[str, Any]) -> Iterator[Call]:
             group=_group_name(group, arguments.get("tag", 0)),
             members=members,
             peer=peers[0] if peers else -1,
-            dtype=_dtype_name(dtype),
+            dtype=dtype_name(dtype),
             shape=_compared(shape),
         )
+
+
+def is_on_gloo(arguments: dict[str, Any]) -> bool:
+    """On a GPU a wait only orders streams, and a trainer has other ways to order them."""
+    tensors = list(tensors_in(list(arguments.values())))
+    if not tensors or not all(tensor.is_cpu for tensor in tensors):
+        return False
+    group = dist.ProcessGroup.unbox(arguments["process_group"])
+    return bool(group._get_backend(tensors[0].device).name() == "gloo")
+
+
+def buffers_of(call: Call, arguments: dict[str, Any]) -> tuple[list[Tensor], list[Tensor]]:
+    """The tensors that the call surely reads, and those that it surely writes."""
+
+    def named(prefix: str) -> list[Tensor]:
+        return list(tensors_in([x for name, x in arguments.items() if name.startswith(prefix)]))
+
+    tensors, is_root = named("tensors"), call.peer == dist.get_rank()
+    reads = {"receive": False, "broadcast": is_root}.get(call.kind, True)
+    writes = {"send": False, "broadcast": not is_root, "reduce": is_root}.get(call.kind, True)
+    return named("input") + (tensors if reads else []), named("output") + (
+        tensors if writes else []
+    )
+
+
+def needs_every_peer(call: Call, arguments: dict[str, Any]) -> bool:
+    """Whether the call cannot end before all its peers have made theirs."""
+    if arguments.get("timeout", -1) > 0:
+        return False
+    if call.kind == "barrier":
+        return True
+    if any(tensor.numel() == 0 for tensor in tensors_in(list(arguments.values()))):
+        return False
+    if call.is_transfer or call.peer < 0 or len(call.members) == 2:
+        return True
+    # A broadcast goes down a tree. In the others, only the root deals with every rank.
+    return call.kind != "broadcast" and call.peer == dist.get_rank()

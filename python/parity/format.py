@@ -56,6 +56,10 @@ CALL = np.dtype(
     ]
 )
 CURVE = np.dtype([("step", "<i8"), ("rank", _INT), ("metric", _TEXT), ("value", "<f8")])
+WAIT = np.dtype(
+    [("step", _INT), ("rank", _INT), ("issued", "<i8"), ("first", "<i8"), ("count", "<i8")]
+)
+VIOLATION = np.dtype([("step", _INT), ("rank", _INT), ("site", _TEXT), ("message", _TEXT)])
 
 
 def element_type(dtype: str) -> h5py.h5t.TypeID:

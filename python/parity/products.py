@@ -1,5 +1,6 @@
 """Learns the dtype that a trainer computes in, which its master weights do not tell."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,8 +18,9 @@ class Products:
         self._seen: set[torch.dtype] = set()
         self._tap = Tap("aten", _PRODUCTS, self._see)
 
-    def _see(self, _operator: str, arguments: dict[str, Any]) -> None:
+    def _see(self, _operator: str, arguments: dict[str, Any], run: Callable[[], Any]) -> Any:
         self._seen.add(arguments["mat2"].dtype)
+        return run()
 
     def stop(self) -> dict[str, str]:
         """Returns the layout's keys: the narrowest dtype, if it is one that a layout can have."""

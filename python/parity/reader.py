@@ -56,7 +56,7 @@ class Trace:
     """A trace file, or a folder with one for each process.
 
     `curves[metric][step]` is what the lowest rank logged. `complete` says that the run ended well
-    and that no rank's file is absent.
+    and that no rank's file is absent. `violations` says what ranks saw themselves do wrong.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -67,6 +67,7 @@ class Trace:
         self.complete = True
         self.layout: dict[str, Any] = {}
         self.curves: dict[str, dict[int, float]] = {metric: {} for metric in METRICS}
+        self.violations: list[str] = []
         self._pieces: dict[tuple[int, str, str, int], list[_StoredPiece]] = defaultdict(list)
         logged: list[tuple[int, int, str, float]] = []
         for each in paths:
@@ -74,6 +75,7 @@ class Trace:
                 self._read_header(each, file, len(paths))
                 strings = file["strings"].asstr()[:]
                 self._read_pieces(each, file["pieces"][:], strings)
+                self.violations += [strings[row["message"]] for row in file.get("violations", ())]
                 for row in file["curves"][:]:
                     metric = strings[row["metric"]]
                     logged.append((int(row["step"]), row["rank"], metric, float(row["value"])))

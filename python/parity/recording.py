@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,8 +12,9 @@ from torch import Tensor
 from parity.calls import calls_of
 from parity.errors import RecordError
 from parity.products import Products
+from parity.records import Call
 from parity.shards import number_of, pieces_of
-from parity.tap import Tap, operators_of
+from parity.traffic import Traffic
 from parity.weights import TrainingState, Weight
 from parity.writer import Writer
 
@@ -42,7 +43,7 @@ class Recording:
         self._unwritten: dict[str, float] = {}
         self._failed = False
         self._closed = False
-        self._calls = Tap("c10d", operators_of("c10d"), self._add_calls)
+        self._traffic = Traffic(self)
         Recording._one_is_open = True
 
     @contextmanager
@@ -95,6 +96,18 @@ class Recording:
             if not self._in_step:
                 self._write_metrics()
 
+    def add_calls(self, operator: str, arguments: dict[str, Any]) -> tuple[list[Call], range]:
+        with self._guard():
+            calls = list(calls_of(operator, arguments))
+            return calls, self._writer.add_calls(self._step, calls)
+
+    def add_violation(self, call: Call, message: str) -> None:
+        with self._guard():
+            self._writer.add_violation(self._step, call.site, message)
+
+    def waiting(self, numbers: range) -> AbstractContextManager[None]:
+        return self._writer.waiting(self._step, numbers)
+
     def close(self, *, failed: bool) -> None:
         if self._closed:
             return
@@ -102,7 +115,7 @@ class Recording:
             raise RecordError("close() is inside a step()")
         self._closed = True
         Recording._one_is_open = False
-        self._calls.remove()
+        self._traffic.stop()
         empty = self._step == 0 and not self._logged
         failed = failed or self._failed
         self._writer.close(complete=not (failed or empty))
@@ -148,11 +161,6 @@ class Recording:
                     )
             except RecordError as error:
                 raise RecordError(f"cannot record the {kind} of {weight.name}: {error}") from None
-
-    def _add_calls(self, operator: str, arguments: dict[str, Any]) -> None:
-        with self._guard():
-            for call in calls_of(operator, arguments):
-                self._writer.add_call(self._step, call)
 
     def _write_metrics(self) -> None:
         for metric, value in self._unwritten.items():

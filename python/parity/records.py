@@ -24,3 +24,21 @@ class Call:
     peer: int
     dtype: str
     shape: Shape
+
+    @property
+    def site(self) -> str:
+        return f"c10d/{self.kind}"
+
+    @property
+    def is_transfer(self) -> bool:
+        return self.kind in ("send", "receive")
+
+    @property
+    def partners(self) -> set[int]:
+        return {self.peer} if self.is_transfer else set(self.members)
+
+    @property
+    def title(self) -> str:
+        if self.is_transfer:
+            return f"{self.kind} {'to' if self.kind == 'send' else 'from'} rank {self.peer}"
+        return f"{self.kind} in group {self.group}"

@@ -2,6 +2,8 @@
 
 import json
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +12,13 @@ import numpy as np
 import numpy.typing as npt
 
 from parity.boxes import Shape
-from parity.format import CALL, CURVE, MAX_DIMENSIONS, PIECE, VERSION, element_type
+from parity.format import CALL, CURVE, MAX_DIMENSIONS, PIECE, VERSION, VIOLATION, WAIT, element_type
 from parity.hashing import hash_of
 from parity.records import Call, Piece
 
 _ROWS_PER_CHUNK = 256
 _VALUES_PER_CHUNK = 32768
+_MAX_VIOLATIONS = 4
 
 
 def _padded(shape: Shape) -> Shape:
@@ -50,6 +53,10 @@ class _Column:
             self._size += count
         return first
 
+    def drop_last(self) -> None:
+        self._size -= 1
+        self._dataset.set_extent((self._size,))
+
 
 class _Table:
     def __init__(self, file: h5py.File, name: str, row: np.dtype[Any]) -> None:
@@ -82,7 +89,12 @@ class Writer:
         self._pieces = _Table(self._file, "pieces", PIECE)
         self._calls = _Table(self._file, "calls", CALL)
         self._curves = _Table(self._file, "curves", CURVE)
+        self._violations = _Table(self._file, "violations", VIOLATION)
+        self._waits = _Column(self._file, "waits", WAIT, _ROWS_PER_CHUNK)
         self._values: dict[str, _Column] = {}
+        self._issued = 0
+        self._open_wait: object | None = None
+        self._messages: set[str] = set()
         self._file.flush()
 
     def set_layout(self, **layout: str) -> None:
@@ -114,27 +126,37 @@ class Writer:
             }
             self._pieces.pending.append(tuple(row.values()))
 
-    def add_call(self, step: int, call: Call) -> None:
-        """The row is in the file on return, because the call may abort the process."""
+    def add_calls(self, step: int, calls: list[Call]) -> range:
+        """Returns their numbers. They are in the file by then, as a call may abort the process."""
         with self._lock:
-            row = {
-                "step": step,
-                "rank": self._rank,
-                "site": self._text(f"c10d/{call.kind}"),
-                "kind": self._text(call.kind),
-                "reduction": self._text(call.reduction),
-                "group": self._text(call.group),
-                "members": self._text(",".join(map(str, call.members))),
-                "peer": call.peer,
-                "direction": self._text("none"),
-                "stage": -1,
-                "microbatch": -1,
-                "dtype": self._text(call.dtype),
-                "ndim": len(call.shape),
-                "shape": _padded(call.shape),
-            }
-            self._calls.pending.append(tuple(row.values()))
+            self._withdraw_open_wait()
+            self._calls.pending.extend(self._call_row(step, call) for call in calls)
             self.flush()
+            self._issued += len(calls)
+            return range(self._issued - len(calls), self._issued)
+
+    @contextmanager
+    def waiting(self, step: int, calls: range) -> Iterator[None]:
+        """Encloses a wait. Its row is in the file first, because a hung rank gets killed."""
+        with self._lock:
+            self._withdraw_open_wait()
+            row = (step, self._rank, self._issued, calls.start, len(calls))
+            self._waits.append(np.array([row], WAIT))
+            self._file.flush()
+            self._open_wait = this_wait = object()
+        yield
+        with self._lock:
+            if self._open_wait is this_wait:
+                self._open_wait = None
+
+    def add_violation(self, step: int, site: str, what: str) -> None:
+        message = f"rank {self._rank}'s {what}"
+        with self._lock:
+            if message not in self._messages and len(self._messages) < _MAX_VIOLATIONS:
+                self._messages.add(message)
+                row = (step, self._rank, self._text(site), self._text(message))
+                self._violations.pending.append(row)
+                self.flush()
 
     def add_metric(self, step: int, metric: str, value: float) -> None:
         with self._lock:
@@ -143,7 +165,7 @@ class Writer:
     def flush(self) -> None:
         with self._lock:
             # What a row points to goes first, in case the process is killed in between.
-            for table in (self._strings, self._pieces, self._calls, self._curves):
+            for table in (self._strings, self._pieces, self._calls, self._curves, self._violations):
                 if table.pending:
                     table.write_pending()
                     self._file.flush()
@@ -154,6 +176,32 @@ class Writer:
             if complete:
                 self._file.attrs["complete"] = 1
             self._file.close()
+
+    def _withdraw_open_wait(self) -> None:
+        """The rank goes on, from another thread or after the wait raised, so its row is untrue."""
+        if self._open_wait:
+            self._open_wait = None
+            self._waits.drop_last()
+            self._file.flush()
+
+    def _call_row(self, step: int, call: Call) -> tuple[Any, ...]:
+        row = {
+            "step": step,
+            "rank": self._rank,
+            "site": self._text(call.site),
+            "kind": self._text(call.kind),
+            "reduction": self._text(call.reduction),
+            "group": self._text(call.group),
+            "members": self._text(",".join(map(str, call.members))),
+            "peer": call.peer,
+            "direction": self._text("none"),
+            "stage": -1,
+            "microbatch": -1,
+            "dtype": self._text(call.dtype),
+            "ndim": len(call.shape),
+            "shape": _padded(call.shape),
+        }
+        return tuple(row.values())
 
     def _text(self, text: str) -> int:
         if text not in self._interned:

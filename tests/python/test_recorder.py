@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -113,8 +114,9 @@ def rows_of(path, table, *columns):
     "job",
     ["fsdp", "pp", "fsdp_tp", "ddp_and_wrappers", "renamed", "partial_gradients"],
 )
-def test_a_right_run_passes(check, job):
+def test_a_right_run_passes(jobs, check, job):
     assert_passes(check(job))
+    assert Trace(jobs.trace(job)).violations == []
 
 
 def test_a_run_under_autocast_passes_as_bf16(jobs, judge):
@@ -220,6 +222,67 @@ def test_a_send_and_a_receive_of_different_dtypes_are_caught(jobs, judge, job, s
     assert finding["check"] == "protocol"
     assert f"sends {sent}" in finding["message"]
     assert "receives fp32" in finding["message"]
+
+
+def waits_of(folder, rank):
+    with h5py.File(folder / f"trace/rank{rank}.h5") as file:
+        return file["waits"].fields(["step", "issued", "first", "count"])[:].tolist()
+
+
+def violations_of(jobs, job):
+    ending = " is still in flight; wait for the call first"
+    messages = Trace(jobs.trace(job)).violations
+    assert all(len(re.findall(r" at flight_jobs\.py:\d+", each)) == 2 for each in messages)
+    return [re.sub(r" at \S+| in group \S+", "", each).removesuffix(ending) for each in messages]
+
+
+def test_every_wait_that_needs_the_peers_is_recorded(jobs):
+    assert waits_of(jobs.finished("every_wait"), 1) == [
+        (0, 1, 0, 1),
+        (1, 3, 2, 1),
+        (1, 3, 1, 1),
+        (1, 5, 3, 1),
+        (1, 5, 4, 1),
+        (1, 7, 5, 2),
+        (1, 10, 9, 1),
+    ]
+
+
+def test_a_wait_is_withdrawn_if_the_rank_goes_on_without_it(jobs):
+    assert waits_of(jobs.finished("going_on_after_a_timeout"), 0) == [(0, 1, 0, 1), (1, 3, 2, 1)]
+
+
+def test_a_wait_survives_the_killing_of_its_rank(jobs):
+    assert -9 in jobs.statuses("both_receive_first")
+    for rank in (0, 1):
+        assert waits_of(jobs.folder / "both_receive_first", rank) == [(0, 1, 0, 1), (1, 2, 1, 1)]
+
+
+def test_a_buffer_touched_during_a_transfer_is_reported_once(jobs):
+    assert violations_of(jobs, "touched_transfer") == [
+        "rank 0's aten.sum reads fp32 [2, 8] while its receive from rank 1",
+        "rank 1's aten.add_ writes fp32 [4, 8] while its send to rank 0",
+    ]
+
+
+def test_a_touch_is_seen_through_views_functional_calls_and_other_calls(jobs):
+    assert violations_of(jobs, "touched_collective") == [
+        "rank 0's aten.mm reads fp32 [2, 3] while its all_reduce",
+        "rank 0's aten.zero_ writes fp32 [6] while its all_gather",
+        "rank 0's send to rank 1 reads fp32 [6] while its receive from rank 1",
+        "rank 1's aten.mm reads fp32 [2, 3] while its all_reduce",
+        "rank 1's aten.zero_ writes fp32 [6] while its all_gather",
+        "rank 1's send to rank 0 reads fp32 [6] while its receive from rank 0",
+        "rank 1's aten._local_scalar_dense reads fp32 [] while its broadcast",
+    ]
+
+
+def test_other_bytes_views_and_other_ways_to_wait_raise_no_alarm(jobs):
+    assert violations_of(jobs, "careful") == []
+
+
+def test_watching_operators_changes_no_bit_and_ends_with_the_recording(jobs):
+    assert jobs.result("watched_arithmetic") == {"same_bits": True, "restored": True}
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import call_jobs
+import flight_jobs
 import llama_jobs
 import mistake_jobs
 import other_model_jobs
@@ -54,5 +55,6 @@ def run_job(job, ranks, folder):
 
 if __name__ == "__main__":
     jobs = llama_jobs.JOBS | other_model_jobs.JOBS | call_jobs.JOBS | mistake_jobs.JOBS
+    jobs |= flight_jobs.JOBS
     for name in sys.argv[1:] or jobs:
         run_job(*jobs[name], Path(name))

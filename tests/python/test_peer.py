@@ -10,6 +10,8 @@ import pytest
 from conftest import BUILD, ROOT, SUITE
 from with_torch import ENVIRONMENT, NEEDS_TORCH, PYTHON
 
+from parity import Trace
+
 PEER = Path(os.environ.get("PARITY_PEER", ROOT.parent / "shared/peer")) / "torch_trainer.py"
 pytestmark = [
     *NEEDS_TORCH,
@@ -101,6 +103,7 @@ def test_the_recorder_takes_at_most_eight_lines():
 def test_it_passes_in_the_seven_layouts(tmp_path):
     cases = run(tmp_path, edited(*RECORDER))
     assert [(case["verdict"], case["evidence"]) for case in cases] == [("pass", "tensors")] * 7
+    assert [Trace(path.parent).violations for path in tmp_path.rglob("rank0.h5")] == [[]] * 7
 
 
 def test_fsdp_passes_in_fp64_and_bf16(tmp_path):

@@ -1,5 +1,6 @@
+add_subdirectory(page)
 parity_library(reports
-  SOURCES json.cpp terminal.cpp
+  SOURCES html.cpp json.cpp terminal.cpp
   USES compare
-  LINKS nlohmann_json::nlohmann_json)
+  LINKS nlohmann_json::nlohmann_json parity_page RapidJSON)
 target_compile_definitions(parity_reports PRIVATE PARITY_VERSION="${PROJECT_VERSION}")

@@ -1,0 +1,30 @@
+# embed_text(<target> <function> <files>...) compiles `std::string_view parity::<function>()` into
+# the target. It returns the files' contents, one after another.
+if(NOT CMAKE_SCRIPT_MODE_FILE)
+  function(embed_text target function)
+    set(source ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
+    add_custom_command(OUTPUT ${source}
+      COMMAND ${CMAKE_COMMAND} -DFUNCTION=${function} -DOUTPUT=${source} "-DFILES=${ARGN}"
+              -P ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
+      WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+      DEPENDS ${ARGN} ${CMAKE_CURRENT_FUNCTION_LIST_FILE}
+      VERBATIM)
+    target_sources(${target} PRIVATE ${source})
+  endfunction()
+  return()
+endif()
+
+# The build runs the rest as a script. A list of bytes, unlike a string literal, has no length limit.
+foreach(file IN LISTS FILES)
+  file(READ ${file} hex HEX)
+  string(REGEX REPLACE ".." "0x\\0," listed "${hex}")
+  string(APPEND bytes "${listed}\n")
+endforeach()
+file(WRITE ${OUTPUT} "#include <string_view>
+namespace parity {
+std::string_view ${FUNCTION}() {
+  static const unsigned char bytes[] = {${bytes}};
+  return {reinterpret_cast<const char*>(bytes), sizeof bytes};
+}
+}
+")

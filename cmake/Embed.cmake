@@ -14,7 +14,7 @@ if(NOT CMAKE_SCRIPT_MODE_FILE)
   return()
 endif()
 
-# The build runs the rest as a script. A list of bytes, unlike a string literal, has no length limit.
+# The build runs the rest as a script. Unlike a string literal, a list of bytes can be any length.
 foreach(file IN LISTS FILES)
   file(READ ${file} hex HEX)
   string(REGEX REPLACE ".." "0x\\0," listed "${hex}")

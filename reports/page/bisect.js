@@ -8,8 +8,7 @@ function bisectSummary({ minimal, commit, candidates }) {
   if (commit) return `The first bad commit is ${shortHash(commit)}`;
   if (candidates?.length > 0) return `The first bad commit is one of ${candidates.length}`;
   if (!minimal) return null;
-  const { needs } = minimal;
-  return needs.length > 0 ? `The failure needs ${needs.join(", ")}` : "The failure needs no parallelism";
+  return `The failure needs ${minimal.needs.join(", ") || "no parallelism"}`;
 }
 
 function minimalSection({ minimal, cases: [failing] }) {
@@ -31,7 +30,8 @@ function minimalSection({ minimal, cases: [failing] }) {
 }
 
 function commitsSection({ commit: firstBad, commits, candidates }) {
-  const toneOfOutcome = (outcome) => ({ good: "pass", bad: "fail" })[outcome] ?? "skipped";
+  const outcomeBadge = ({ outcome }) =>
+    badge({ good: "pass", bad: "fail" }[outcome] ?? "skipped", outcome);
   const culprit = commits?.find(({ commit }) => commit === firstBad);
   return section("h2", "Commits", "In the order tried.",
     firstBad && el("p.callout.fail", el("code", firstBad), " ", el("b", culprit?.subject)),
@@ -39,7 +39,7 @@ function commitsSection({ commit: firstBad, commits, candidates }) {
       "Skipped commits hide the answer. It is one of:",
       el("ul.notes.code", candidates.map((hash) => el("li", hash)))),
     table([
-      { title: "Outcome", kind: "tight", cell: ({ outcome }) => badge(toneOfOutcome(outcome), outcome) },
+      { title: "Outcome", kind: "tight", cell: outcomeBadge },
       { title: "Commit", kind: "code.tight", cell: ({ commit }) => shortHash(commit) },
       {
         title: "Subject",

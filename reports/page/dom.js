@@ -51,7 +51,8 @@ function folded(summary, build) {
 // [term, value] pairs. Those without a value are left out.
 function facts(pairs) {
   const known = pairs.filter(([, value]) => present([value]).length > 0);
-  return el("dl.facts", known.map(([term, value]) => el("div", el("dt", term), " ", el("dd", value))));
+  return el("dl.facts", known.map(([term, value]) =>
+    el("div", el("dt", term), " ", el("dd", value))));
 }
 
 function legend(entries) {

@@ -31,8 +31,9 @@ class Figure {
   constructor(kind, label, height, draw) {
     this.draw = draw;
     this.place = null;
-    this.mark = svg("g", { class: "mark" });
-    this.canvas = svg("svg", { width: "100%", height, "aria-hidden": "true" });
+    // The cursor has a layer of its own, so that moving it repaints no curve.
+    [this.canvas, this.mark] = ["canvas", "mark"].map((layer) =>
+      svg("svg", { class: layer, width: "100%", height, "aria-hidden": "true" }));
     const point = (event) => this.view && this.show(this.view.locate(...this.pixelOf(event)));
     this.node = el(`div.figure.${kind}`, {
       tabindex: 0,
@@ -44,7 +45,7 @@ class Figure {
       onpointerleave: ({ pointerType }) => pointerType === "touch" || this.show(null),
       onblur: () => this.show(null),
       onkeydown: (event) => this.press(event),
-    }, this.canvas);
+    }, this.canvas, this.mark);
     new ResizeObserver(() => this.redraw()).observe(this.node);
   }
 
@@ -57,7 +58,7 @@ class Figure {
     if (this.node.clientWidth === 0) return;
     this.view = this.draw(this.node.clientWidth);
     if (this.place !== null) this.show(null);
-    fill(this.canvas, this.view.shapes, this.mark);
+    fill(this.canvas, this.view.shapes);
   }
 
   press(event) {

@@ -3,7 +3,8 @@
 const CAUSES_AT_FIRST = 5;
 
 function placeOf({ step, check, ranks }) {
-  return present([describeStep(step), check, ranks?.length > 0 && describeRanks(ranks)]).join(" · ");
+  const who = ranks?.length > 0 && describeRanks(ranks);
+  return present([describeStep(step), check, who]).join(" · ");
 }
 
 // The message, with the name of its tensor or site set apart.

@@ -64,12 +64,12 @@ function heading(result) {
 
 function footer({ version, environment, scenarios }) {
   const { commit, machine, libraries } = environment ?? {};
-  const cores = machine?.cores && counted(machine.cores, "core");
+  const { host, system, processor, cores } = machine ?? {};
   return el("footer",
     facts([
       ["parity", version],
       ["commit", commit && el("code", commit)],
-      ["machine", present([machine?.host, machine?.system, machine?.processor, cores]).join(" · ")],
+      ["machine", present([host, system, processor, cores && counted(cores, "core")]).join(" · ")],
     ]),
     facts(Object.entries(libraries ?? {})),
     facts((scenarios ?? []).map(({ path, hash }) => [path, hash && el("code", hash)])));

@@ -7,8 +7,9 @@ function caseInAddress({ cases }) {
 function showCase(panel, one, result) {
   hideTooltip();
   fill(panel, caseDetails(one, result));
+  if (result.cases.length === 1) return;
   for (const row of document.querySelectorAll("tr[data-case]")) {
-    row.classList.toggle("chosen", result.cases.length > 1 && Number(row.dataset.case) === one.index);
+    row.classList.toggle("chosen", Number(row.dataset.case) === one.index);
   }
 }
 
@@ -30,7 +31,7 @@ function followAddress(panel, result) {
 
 function showResult(main, result) {
   const panel = result.cases.length > 0 && el("article.case", { tabindex: -1 });
-  const ofCommand = present([mutantsSections(result), minimalSection(result), commitsSection(result)]);
+  const ofCommand = [mutantsSections(result), minimalSection(result), commitsSection(result)];
   fill(main, heading(result), ofCommand, matrix(result), overlay(result), sharedNotes(result),
     panel, footer(result));
   document.title = printable(`parity: ${result.verdict}. ${summaryOf(result)}`);

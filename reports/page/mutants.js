@@ -54,7 +54,7 @@ function mutantsSections({ mutants, cases }) {
     },
   ];
   const listed = worstFirst(mutants, [...OUTCOMES.keys()], (mutant) => mutant.outcome);
-  const textOf = (mutant) => `${mutant.fault} ${outcomeOf(mutant)[1]} ${mutant.finding?.check ?? ""}`;
+  const textOf = (one) => `${one.fault} ${outcomeOf(one)[1]} ${one.finding?.check ?? ""}`;
   return [
     section("h2", "Outcomes by effect", null, outcomesByEffect(mutants)),
     section("h2", "Mutants", "Missed ones first.", table(columns, listed, { textOf })),

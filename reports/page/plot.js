@@ -1,12 +1,13 @@
 // One panel of a chart: {height, scale, title, lines: [{series, tone}], band, marks}.
 // `band` is a series of limits, and `marks` a series of points to single out. Both are optional.
 
-// Shared between a panel's lines, so that a thousand of them draw as fast as a few.
-const BUCKETS_PER_PANEL = 12000;
+// Lines of one tone share these, so a crowd of passes is drawn coarsely and a lone failure finely.
+const BUCKETS_PER_TONE = 12000;
+const MOST_THICK_POINTS = 600;
 const MOST_DOTTED_POINTS = 24;
 
 function pixel(x, y) {
-  return `${x.toFixed(1)} ${y.toFixed(1)}`;
+  return `${Math.round(10 * x) / 10} ${Math.round(10 * y) / 10}`;
 }
 
 // A line breaks at a value that is not finite. "h0" shows a point that has no neighbour.
@@ -25,6 +26,20 @@ function dotsPath(points, toX, toY) {
   return finite.map(([x, y]) => `M${pixel(toX(x), toY(y))}h0`).join("");
 }
 
+// Lines that cover one another are drawn once. Browsers paint lines of one pixel far faster than
+// thicker ones, so long or many lines are that thin.
+function lineShapes(lines, toX, toY) {
+  const thin = lines.reduce((sum, { points }) => sum + points.length, 0) > MOST_THICK_POINTS;
+  return [...groupBy(lines, (line) => line.tone)].map(([tone, alike]) => {
+    const dotted = alike.filter(({ points }) => points.length <= (thin ? 1 : MOST_DOTTED_POINTS));
+    const path = (kind, some, trace) => svg("path", {
+      class: `${kind} ${tone}`,
+      d: [...new Set(some.map(({ points }) => trace(points, toX, toY)))].join(""),
+    });
+    return [path(thin ? "line hair" : "line", alike, linePath), path("dots", dotted, dotsPath)];
+  });
+}
+
 // The area under the limits. Where a limit is infinite, nothing was judged.
 function bandShapes(points, { toX, left, right }, toY, bottom, top) {
   const runs = [];
@@ -41,12 +56,10 @@ function bandShapes(points, { toX, left, right }, toY, bottom, top) {
     const to = runs[i + 1]?.from ?? Math.min(right, corners.at(-1)[0] + 8);
     const edge = [...corners, [to, corners.at(-1)[1]]].map((at) => pixel(...at)).join("L");
     const area = `M${pixel(from, bottom)}L${edge}L${pixel(to, bottom)}z`;
-    if (judged) {
-      return [svg("path", { class: "band", d: area }), svg("path", { class: "limit", d: `M${edge}` })];
-    }
     return [
-      svg("path", { class: "unjudged", d: area }),
-      to - from > 110 && label(to - 4, top + 7, "end", "no limit per step"),
+      svg("path", { class: judged ? "band" : "unjudged", d: area }),
+      judged && svg("path", { class: "limit", d: `M${edge}` }),
+      !judged && to - from > 110 && label(to - 4, bottom - 8, "end", "no limit per step"),
     ];
   });
 }
@@ -68,24 +81,17 @@ function brokenShapes(points, { toX, right }, top) {
 function drawPanel(panel, axis, top) {
   const { range, toX, left, right } = axis;
   const bottom = top + panel.height;
-  const buckets = clamp(BUCKETS_PER_PANEL / panel.lines.length, 16, right - left);
-  const thin = (series) => (series ? thinned(series, range, buckets) : []);
+  const thin = (series, among = 1) =>
+    (series ? thinned(series, range, clamp(BUCKETS_PER_TONE / among, 16, right - left)) : []);
   const inRange = (points) => points.filter(([x]) => x >= range[0] && x <= range[1]);
-  const lines = panel.lines.map(({ series, tone }) => ({ tone, points: thin(series) }));
+  const lines = [...groupBy(panel.lines, (line) => line.tone)].flatMap(([tone, alike]) =>
+    alike.map(({ series }) => ({ tone, points: thin(series, alike.length) })));
   const band = thin(panel.band);
   const drawn = inRange(lines.flatMap((line) => line.points));
   const values = [...drawn, ...inRange(band)].map(([, y]) => y).filter(Number.isFinite);
   const scale = panel.scale(values, bottom - 4, top + 4);
   const toY = (value) => clamp(scale.toY(value), -1e5, 1e5);
 
-  const paths = [...groupBy(lines, (line) => line.tone)].map(([tone, alike]) => {
-    const sparse = alike.filter(({ points }) => points.length <= MOST_DOTTED_POINTS);
-    const path = (kind, some, trace) => svg("path", {
-      class: `${kind} ${tone}`,
-      d: some.map(({ points }) => trace(points, toX, toY)).join(""),
-    });
-    return [path("line", alike, linePath), path("dots", sparse, dotsPath)];
-  });
   const [width, height] = [right - left, panel.height];
   const frame = { x: left, y: top, width, height, viewBox: `${left} ${top} ${width} ${height}` };
   const shapes = [
@@ -95,7 +101,7 @@ function drawPanel(panel, axis, top) {
       label(left - 6, y, "end", text),
     ]),
     // An inner svg clips what a zoom leaves outside.
-    svg("svg", frame, bandShapes(band, axis, toY, bottom, top), paths,
+    svg("svg", frame, bandShapes(band, axis, toY, bottom, top), lineShapes(lines, toX, toY),
       svg("path", { class: "dots over", d: dotsPath(thin(panel.marks), toX, toY) })),
     brokenShapes(drawn, axis, top + 3),
   ];

@@ -95,8 +95,8 @@ function notesOf(one, result) {
   const steps = one.curves?.loss?.length ?? 0;
   const checked = one.checked_steps.filter((step) => step > 0);
   const partly = one.verdict === "pass" && one.evidence === "tensors" && checked.length < steps;
-  const ofSteps = `tensors were compared at steps ${describeRuns(one.checked_steps)} of ${steps}; ` +
-    'check.steps = "all" compares all';
+  const ofSteps = `tensors were compared at steps ${describeRuns(one.checked_steps)} ` +
+    `of ${steps}; check.steps = "all" compares all`;
   return [...new Set(partly && !result.baseline ? [...one.notes, ofSteps] : one.notes)];
 }
 

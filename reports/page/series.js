@@ -67,11 +67,12 @@ function relativeDifference(value, reference) {
 function thinned(series, range, buckets) {
   const { xs, ys } = series;
   const [first, end] = within(series, range);
-  const bucketOf = (i) => Math.floor(((xs[i] - range[0]) / (range[1] - range[0] || 1)) * buckets);
+  const span = Math.max(1, (range[1] - range[0]) / buckets);
   const kept = [first - 1];
   for (let i = first; i < end; ) {
     let [least, greatest, broken] = [-1, -1, -1];
-    for (const bucket = bucketOf(i); i < end && Object.is(bucketOf(i), bucket); ++i) {
+    const start = i;
+    for (; i < end && (i === start || xs[i] < xs[start] + span); ++i) {
       if (!Number.isFinite(ys[i])) {
         if (broken < 0) broken = i;
         continue;

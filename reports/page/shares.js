@@ -6,7 +6,7 @@ const SHARE_LEVELS = [
   [1, "level3", "≤ 1"], [100, "level4", "over the limit"], [Infinity, "level5", "over 100 times"],
 ];
 
-// The worst of a block's shares at the steps [first, end), as {step, share}, where step is an index.
+// The worst of a block's shares at the indices [first, end), and its index as `step`.
 function worstShare(row, first, end) {
   let worst = { step: first, share: null };
   for (let step = first; step < end; ++step) {

@@ -44,11 +44,11 @@ function timelineView(ranks, rowHeight, width) {
     const passed = rows[rank].findLastIndex((box) => box.x <= x);
     return rows[rank].length > 0 ? [rank, Math.max(0, passed)] : null;
   };
+  const track = { x: left, width: right - left, height: rowHeight - 2, tone: "idle" };
   const lastRank = rows.length - 1;
   return {
     shapes: [
-      boxes(rows.map((_, rank) =>
-        ({ x: left, y: 20 + rank * rowHeight, width: right - left, height: rowHeight - 2, tone: "idle" }))),
+      boxes(rows.map((_, rank) => ({ ...track, y: 20 + rank * rowHeight }))),
       boxes(rows.flat()),
       rowHeight >= 16 && rows.flat().map(({ x, y, width: across, height, microbatch, tone }) =>
         across >= 1 + 7 * microbatch?.length &&
@@ -79,7 +79,7 @@ function timeline(one) {
   const figure = new Figure("timeline", "Pipeline timeline", 22 + rowHeight * ranks.length,
     (width) => timelineView(ranks, rowHeight, width));
   const actions = ranks.flat();
-  const entries = Object.keys(VERBS).filter((verb) => actions.some((action) => action.verb === verb));
+  const entries = Object.keys(VERBS).filter((verb) => actions.some((one) => one.verb === verb));
   const shaded = actions.some(({ tone }) => tone.endsWith("later"));
   return section("h3", "Pipeline timeline",
     "One step, modelled: products cost their FLOPs, and transfers are free.", figure.node,

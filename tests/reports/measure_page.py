@@ -14,14 +14,16 @@ from sample_results import Json
 REPEATS = 5
 
 
-def many(cases: int, steps: int, failing: int = 0) -> Json:
-    one = samples.case("", steps)
-    findings = [
-        samples.finding("the gradient differs", follows=0 if i else None) for i in range(100)
+def many(count: int, steps: int, failing: int = 0) -> Json:
+    """No two cases have the same curves, since the page would draw those once."""
+    cases = [
+        samples.case(f"case{i}", steps, curves=samples.curves(steps, 1e-8 * (1 + i / 10), phase=i))
+        for i in range(count)
     ]
-    failure = {"verdict": "fail", "findings": findings}
-    named = [one | {"name": f"case{i}"} | (failure if i < failing else {}) for i in range(cases)]
-    return samples.result(named, "fail" if failing else "pass")
+    findings = [samples.finding("it differs", follows=0 if i else None) for i in range(100)]
+    for one in cases[:failing]:
+        one |= {"verdict": "fail", "findings": findings}
+    return samples.result(cases, "fail" if failing else "pass")
 
 
 RESULTS: dict[str, Callable[[], Json]] = {

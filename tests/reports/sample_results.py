@@ -30,10 +30,10 @@ def finding(message: str, **changes: Any) -> Json:
     } | changes
 
 
-def curves(steps: int, offset: float) -> Json:
+def curves(steps: int, offset: float, phase: float = 0) -> Json:
     def curve(scale: float, every: int) -> list[list[float]]:
         return [
-            [step, scale * (1 + 6 / math.sqrt(step)) * (1 + offset * math.sin(step))]
+            [step, scale * (1 + 6 / math.sqrt(step)) * (1 + offset * math.sin(step + phase))]
             for step in range(every, steps + 1, every)
         ]
 

@@ -9,13 +9,17 @@
 #include "core/text.h"
 #include "harness/bisect/history.h"
 #include "harness/bisect/shrink.h"
+#include "harness/doctor.h"
 #include "harness/matrix.h"
 #include "harness/merge.h"
 #include "harness/mutate.h"
 #include "harness/processes/joined_job.h"
 #include "harness/processes/own_processes.h"
+#include "harness/provenance.h"
 #include "harness/recorded_runs.h"
 #include "harness/result_folder.h"
+#include "harness/shipped_suites.h"
+#include "harness/starter.h"
 #include "reports/json.h"
 #include "reports/terminal.h"
 #include "scenarios/seed_folder.h"
@@ -42,7 +46,7 @@ int publish(const Arguments& arguments, const ResultFolder& folder, const RunRes
 std::vector<Scenario> read_scenarios(const Arguments& arguments) {
   std::vector<Scenario> scenarios;
   for (const std::string& path : arguments.scenarios)
-    scenarios.push_back(read_scenario(path, arguments.overrides));
+    scenarios.push_back(read_scenario(find_scenario(path), arguments.overrides));
   return scenarios;
 }
 
@@ -73,6 +77,7 @@ RunResult stamped(RunResult result, std::string command, const Arguments& argume
                   logs.first_step.value_or(1), logs.decimal.value_or(' ')),
       arguments.interleaving ? std::to_string(*arguments.interleaving) : ""};
   result.command = std::move(command);
+  result.environment_json = environment_json();
   result.shard = selection_of(arguments).shard;
   for (const Scenario& scenario : scenarios) result.scenarios.push_back(mark_of(scenario, options));
   for (CaseResult& one : result.cases) {
@@ -303,6 +308,18 @@ int report(const Arguments& arguments) {
     saved.push_back({given.string(), *std::move(result)});
   }
   return publish(arguments, folder, merge(std::move(saved)));
+}
+
+int init(const Arguments& arguments) {
+  write_starter_scenario(arguments.starter);
+  fmt::print("wrote {}; run it with: parity run {}\n", printable(arguments.starter),
+             shell_word(arguments.starter));
+  return 0;
+}
+
+int doctor(const Arguments& arguments) {
+  fmt::print("{}", arguments.json ? installation_json() : describe_installation());
+  return 0;
 }
 
 }  // namespace parity::command

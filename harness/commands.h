@@ -33,6 +33,7 @@ struct Arguments {
   std::optional<std::string> bad;
   std::optional<std::string> build;
   std::string binary = "build/parity";
+  std::string starter = "scenario.toml";
   bool list = false;
   bool fail_fast = false;
   bool resume = false;
@@ -50,6 +51,8 @@ int plan(const Arguments& arguments);
 int mutate(const Arguments& arguments);
 int bisect(const Arguments& arguments);
 int report(const Arguments& arguments);
+int init(const Arguments& arguments);
+int doctor(const Arguments& arguments);
 
 // Prints what `command` throws, and gives kBadInput then.
 int report_errors(const Arguments& arguments, const std::function<int()>& command);

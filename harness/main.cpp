@@ -225,6 +225,16 @@ void add_show(CLI::App& command, Arguments& arguments) {
   add_log_options(command, arguments.log_options);
 }
 
+void add_init(CLI::App& command, Arguments& arguments) {
+  command.add_option("file", arguments.starter, "The file to write")
+      ->capture_default_str()
+      ->type_name("FILE");
+}
+
+void add_doctor(CLI::App& command, Arguments& arguments) {
+  command.add_flag("--json", arguments.json, "Prints JSON instead of the table");
+}
+
 struct Subcommand {
   const char* name;
   const char* purpose;
@@ -232,7 +242,7 @@ struct Subcommand {
   int (*run)(const Arguments&);
   const char* examples;
 };
-constexpr std::array<Subcommand, 9> kSubcommands{{
+constexpr std::array<Subcommand, 11> kSubcommands{{
     {"run", "Runs every case and judges it", add_run, command::run,
      "  parity run pipeline_validation\n"
      "  parity run my.toml --layout fsdp=2,tp=2 --set training.steps=3\n"
@@ -262,6 +272,10 @@ constexpr std::array<Subcommand, 9> kSubcommands{{
      "  parity seed my.toml --out my-seed"},
     {"show", "Prints what was read from a trace or a log", add_show, command::show,
      "  parity show train.log"},
+    {"init", "Writes a commented scenario to begin with", add_init, command::init,
+     "  parity init my.toml"},
+    {"doctor", "Says which devices and transports this build and machine have", add_doctor,
+     command::doctor, "  parity doctor --json"},
 }};
 
 std::string help_footer(std::string_view examples) {

@@ -6,7 +6,11 @@
 #include <fmt/core.h>
 
 #include "harness/merge.h"
+#include "reports/html.h"
 #include "reports/json.h"
+#include "reports/junit.h"
+#include "reports/markdown.h"
+#include "reports/svg.h"
 
 namespace parity {
 namespace {
@@ -21,7 +25,10 @@ struct Report {
   std::string (*render)(std::string_view result_json);  // gives nothing where it does not apply
 };
 
-constexpr std::array<Report, 0> kReports{};
+constexpr std::array<Report, 4> kReports{{{"report.html", to_html},
+                                          {"summary.md", to_markdown},
+                                          {"curves.svg", to_svg},
+                                          {"junit.xml", to_junit}}};
 
 bool has_our_mark(const Path& file) try {
   if (!fs::is_regular_file(file)) return false;

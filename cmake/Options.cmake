@@ -44,13 +44,6 @@ if(PARITY_SANITIZE)
   set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
 endif()
 
-# For sources that run for a moment and take long to optimise. A unity build must keep them.
-function(optimise_lightly)
-  if(NOT PARITY_SANITIZE)
-    set_property(SOURCE ${ARGN} APPEND PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-Og>)
-  endif()
-endfunction()
-
 # parity_library(<folder> SOURCES ... USES <folders> LINKS <third-party targets>)
 function(parity_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;USES;LINKS" ${ARGN})

@@ -1,7 +1,8 @@
 parity_library(harness
-  SOURCES backends.cpp bench.cpp case_runner.cpp commands.cpp engine.cpp gaps.cpp judge.cpp
-          matrix.cpp memory.cpp merge.cpp mutate.cpp oracle.cpp plan.cpp recorded_rank.cpp
-          recorded_runs.cpp recording.cpp result_folder.cpp selection.cpp trainer_command.cpp
+  SOURCES backends.cpp bench.cpp case_runner.cpp commands.cpp doctor.cpp engine.cpp gaps.cpp
+          judge.cpp matrix.cpp memory.cpp merge.cpp mutate.cpp oracle.cpp plan.cpp provenance.cpp
+          recorded_rank.cpp recorded_runs.cpp recording.cpp result_folder.cpp selection.cpp
+          shipped_suites.cpp starter.cpp trainer_command.cpp
           bisect/commit_tester.cpp bisect/git.cpp bisect/history.cpp bisect/shrink.cpp
           bisect/simplifications.cpp
           faults/fault.cpp faults/fault_plan.cpp faults/known_bugs.cpp faults/mutants.cpp
@@ -10,11 +11,7 @@ parity_library(harness
           processes/messages.cpp processes/own_processes.cpp processes/supervisor.cpp
           processes/unsupervised.cpp processes/worker.cpp
   USES compare parallel reference reports
-  LINKS nlohmann_json::nlohmann_json)
-
-target_sources(parity_harness PRIVATE doctor.cpp provenance.cpp shipped_suites.cpp starter.cpp)
-optimise_lightly(doctor.cpp provenance.cpp shipped_suites.cpp starter.cpp)
-target_link_libraries(parity_harness PRIVATE parity_build_facts RapidJSON ${CMAKE_DL_LIBS})
+  LINKS nlohmann_json::nlohmann_json parity_build_facts RapidJSON ${CMAKE_DL_LIBS})
 
 set_property(SOURCE backends.cpp PROPERTY COMPILE_DEFINITIONS
   PARITY_HAS_CUDA=${PARITY_HAS_CUDA} PARITY_HAS_NCCL=${PARITY_HAS_NCCL}

@@ -41,9 +41,9 @@ class Matrix {
           earlier != options_.finished.end()) {
         add(earlier->second);
       } else if (scenario.cases[i].skipped) {
-        CaseResult result;
-        identify(chosen, i, result);
-        add(result);
+        CaseResult skipped;
+        identify(chosen, i, skipped);
+        add(skipped);
       } else {
         to_run.push_back(i);
       }

@@ -166,7 +166,7 @@ CaseResult plan_case(const Workload& workload, const Case& one, const std::vecto
     DryRun second(one_step, one.resume->layout, faults);
     const CaseResult resumed = second.run();
     for (const Finding& finding : resumed.judgement.findings()) result.judgement.fail(finding);
-    std::ranges::transform(struck, second.struck(), struck.begin(), std::logical_or());
+    for (std::size_t i = 0; i < struck.size(); ++i) struck[i] = struck[i] || second.struck()[i];
     result.judgement.note(
         "the layout after the resume was checked too; the figures are of the first");
   }

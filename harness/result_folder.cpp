@@ -77,7 +77,8 @@ void ResultFolder::require_free() const {
 std::vector<Path> ResultFolder::finished_files() const {
   std::vector<Path> files;
   std::error_code absent;
-  for (const Path file : fs::directory_iterator(finished_folder(), absent)) {
+  for (const auto& entry : fs::directory_iterator(finished_folder(), absent)) {
+    const Path& file = entry.path();
     if (file.extension() == ".json" && is_result(file)) files.push_back(file);
   }
   return files;

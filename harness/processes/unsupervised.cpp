@@ -44,7 +44,7 @@ void run_as_started_rank(const Layout& layout, const RankBody& body) {
   NoSideChannel channel;
   Backends backends(place);
   backends.prepare(layout, channel);
-  backends.run_rank(layout, /*seed=*/0, channel, body);
+  backends.run_rank(layout, /*seed=*/0, /*threads=*/0, channel, body);
   wait_for_all_to_finish(place);
 }
 

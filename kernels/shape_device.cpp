@@ -69,7 +69,7 @@ void ShapeDevice::synchronize(Stream stream) {
 }
 
 void ShapeDevice::idle_until(Stream stream, double time) {
-  clocks_.at(static_cast<int>(stream)) = std::max(clock(stream), time);
+  set_clock(stream, std::max(clock(stream), time));
 }
 
 }  // namespace parity

@@ -25,9 +25,11 @@ class ShapeDevice final : public Device {
   double flops() const { return flops_; }
 
   double clock(Stream stream) const { return clocks_.at(static_cast<int>(stream)); }
-  void idle_until(Stream stream, double time);
+  void set_clock(Stream stream, double time) { clocks_.at(static_cast<int>(stream)) = time; }
 
  private:
+  void idle_until(Stream stream, double time);
+
   Index bytes_ = 0;
   Index peak_bytes_ = 0;
   double flops_ = 0;

@@ -38,7 +38,7 @@ class DryNetwork {
 
  private:
   struct Meeting {
-    double time = 0;  // of the latest arrival
+    double time = 0;  // at which the last input is ready
     Scheduler::Signal over;
   };
 
@@ -51,7 +51,7 @@ class DryNetwork {
     const auto [entry, is_first] = open_.try_emplace(match.meeting);
     if (is_first) entry->second = std::make_shared<Meeting>();
     std::shared_ptr<Meeting> meeting = entry->second;
-    meeting->time = std::max(meeting->time, now);
+    if (request.input) meeting->time = std::max(meeting->time, now);
     if (match.complete) {
       open_.erase(entry);
       scheduler_.fire(meeting->over);
@@ -74,8 +74,9 @@ class DryCommunicator final : public Communicator {
   int rank() const override { return rank_; }
   void join(const GroupPtr& /*group*/) override {}
   void issue(std::span<const Request> requests) override {
-    constexpr Stream kOwn = Stream::communication;
-    device_.idle_until(kOwn, network_.meet(rank_, requests, device_.clock(kOwn)));
+    // Communication is free, so only data can make a call late, and not the calls before it.
+    device_.set_clock(Stream::communication,
+                      network_.meet(rank_, requests, device_.clock(Stream::compute)));
   }
 
  private:

@@ -109,6 +109,8 @@ void gradients_summed_narrowly(Planting& p) {
 void gathered_weights_stale(Planting& p) { p.at({"*.weight/all_gather", Effect::stale}); }
 
 void reduction_on_the_wrong_stream(Planting& p) {
+  // In a pipeline an earlier transfer has already waited for the gradients.
+  if (p.job.layout.stages() > 1) return;
   p.at({"model.layers.*[0-9]/reduce_scatter/wait_input", Effect::skip});
 }
 
@@ -150,7 +152,7 @@ constexpr std::array<KnownBug, 23> kKnownBugs{{
     {"K22", "recompute, and two layers", recomputed_layer_bypassed},
     {"K23", "microbatches ≥ 2", gradients_summed_narrowly},
     {"K25", "fsdp ≥ 2, and two steps", gathered_weights_stale},
-    {"K26", "fsdp ≥ 2", reduction_on_the_wrong_stream},
+    {"K26", "fsdp ≥ 2, without a pipeline", reduction_on_the_wrong_stream},
     {"K27", "a resume with another tp, where both divide intermediate_size",
      fused_weights_resharded},
     {"K29", "dp or fsdp ≥ 2, with two rows for each rank", batches_split_twice},

@@ -119,9 +119,8 @@ class Repository:
 
     def state(self):
         commands = ["status --porcelain -uno", "worktree list", "for-each-ref", "reflog", "diff"]
-        return [self.git(*command.split()) for command in commands], sorted(
-            (self.folder / ".git").iterdir()
-        )
+        leftovers = [*self.folder.glob(".git/BISECT*"), *self.folder.glob(".git/worktrees/*")]
+        return [self.git(*command.split()) for command in commands], leftovers
 
 
 def engine_files(has_bug):

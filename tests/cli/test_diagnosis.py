@@ -76,7 +76,7 @@ PROTOCOL_FAULTS = [
     ("tp=2", "site=*.mlp/all_reduce,effect=reorder,rank=1", "protocol", "out of order"),
     ("tp=2", "site=*.mlp/all_reduce/wait_result,effect=skip", "protocol", "wait is missing"),
     (
-        "pp=2",
+        "pp=2,microbatches=2",
         "site=loss/all_reduce_pp,effect=skip,rank=1,step=3",
         "protocol",
         "rank 1 never joined",
@@ -103,8 +103,17 @@ def test_a_deadlock_of_processes_is_the_same_cycle(findings):
 
 
 def test_a_pass_says_what_it_could_not_have_shown(parity):
-    sets = ["--set", "training.steps=1", "--set", "training.weight_decay=0"]
-    run = parity("run", "small.toml", "--json", "--layout", "pp=2,recompute=true", *sets)
+    sets = [
+        "--set",
+        "training.steps=1",
+        "--set",
+        "training.weight_decay=0",
+        "--set",
+        "model.num_hidden_layers=4",
+    ]
+    run = parity(
+        "run", "small.toml", "--json", "--layout", "pp=2,schedule=LoopedBFS,recompute=true", *sets
+    )
     notes = " ".join(run.json["cases"][0]["notes"])
     assert run.status == 0
     for gap in (

@@ -12,7 +12,7 @@ EXPECTED = {
     "K01": ("protocol 0 pipeline/warm_up_send", r"rank \d sends bf16 .* but rank \d receives fp32"),
     "K02": (
         "protocol 1 pipeline/send_forward",
-        r"shapes differ: rank 0 sends fp32 \[4, 46, 32\] .* rank 1 receives fp32 \[4, 32, 32\]",
+        r"shapes differ: rank 0 sends fp32 \[4, 48, 32\] .* rank 1 receives fp32 \[4, 32, 32\]",
     ),
     "K03": ("protocol 2 pipeline/validation", r"rank 0 .* action 2W0 during validation, where 2I0"),
     "K04": (

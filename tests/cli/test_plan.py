@@ -81,14 +81,14 @@ def test_a_users_schedule_is_planned_or_refused_at_its_cell(plan, tmp_path):
     [
         ("K01", "protocol", "dtypes differ"),
         ("K06", "protocol", "out of order"),
-        ("K26", "protocol", "an event wait is missing"),
+        ("site=*.mlp/all_reduce/wait_result,effect=skip", "protocol", "an event wait is missing"),
         ("site=pipeline/warm_up_send,effect=skip", "deadlock", "which waits for rank"),
         ("site=loss/all_reduce_pp,effect=skip,rank=0", "protocol", "rank 0 never joined it"),
         ("site=pipeline/*_forward,effect=cast", "dtype", "asks for fp32"),
     ],
 )
 def test_a_fault_of_the_protocol_is_found_without_values(plan, fault, check, words):
-    run = plan("fsdp=2,pp=2,microbatches=2", "--inject", fault)
+    run = plan("fsdp=2,tp=2,pp=2,microbatches=2", "--inject", fault)
     first = run.json["cases"][0]["findings"][0]
     assert (run.status, first["check"]) == (1, check)
     assert words in first["message"]

@@ -37,10 +37,17 @@ def test_the_first_tensor_that_differs_is_named_with_the_seed_that_replays_it(pa
     ]
 
     seed = re.search(r"--interleaving (\d+)", finding["message"])[1]
-    digests = [
-        parity("run", *options, "--interleaving", seed).json["cases"][0]["digest"] for _ in range(2)
-    ]
-    assert digests[0] == digests[1] != once.json["cases"][0]["digest"]
+    for out, replay in [
+        ("first", []),
+        ("a", ["--interleaving", seed]),
+        ("b", ["--interleaving", seed]),
+    ]:
+        parity("run", *options, *replay, "--keep-traces", "--out", out)
+
+    def compare(*outs):
+        return parity("compare", "--bitwise", *(f"{out}/cases/tp2-fp32" for out in outs)).status
+
+    assert (compare("a", "b"), compare("a", "first")) == (0, 1)
 
 
 @pytest.mark.parametrize(("wobble", "status"), [("0", 0), ("random.random() * 1e-9", 1)])

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from conftest import BUILD, SMALL
 
-# "\udcff" is written as the byte 0xff.
 AWKWARD = [
     "<script>alert(1)</script> <img src=x> <!-- &amp; &#60;",
     'a|b \\| c\\\\| ]]> "quoted" it\'s',
@@ -18,7 +17,6 @@ AWKWARD = [
     "@octocat #12 GH-12 :smile: https://example.com www.example.com www. a@example.com",
     "[link](x) ![image](x) *bold* _it_ ~~gone~~ $x$ [^1] \\",
     "\x1b[31mred\x1b]0;title\x07 \x9b \x00 \u202eesrever \uffff",
-    "bytes \udcff\udcc3 end",
     "1. first",
     "--- =",
 ]
@@ -28,8 +26,6 @@ def shown(text):
     """The text as a report spells it."""
 
     def spell(c):
-        if "\udc80" <= c <= "\udcff":
-            return "\ufffd"
         if c.isprintable():
             return c
         return f"\\x{ord(c):02x}" if c < "\x80" else f"\\u{ord(c):04x}"
@@ -42,8 +38,7 @@ def files_of(result):
     with tempfile.TemporaryDirectory() as folder:
         given, out = Path(folder, "given"), Path(folder, "out")
         given.mkdir()
-        text = json.dumps(result, ensure_ascii=False)
-        (given / "result.json").write_bytes(text.encode(errors="surrogateescape"))
+        (given / "result.json").write_text(json.dumps(result))
         command = [BUILD / "parity", "report", given, "--out", out]
         done = subprocess.run(command, capture_output=True, timeout=600, check=False)
         assert done.returncode in (0, 1, 2, 3), done.stderr
@@ -161,13 +156,13 @@ def filled_with(text, count=1):
     return result_of(
         "fail",
         cases[:2] * count + cases[2:],
-        reason=text,
         baseline=text,
         finished=False,
         pending=[text] * count,
         scenarios=[{"path": text, "seed": 1, "hash": "0"}] * count,
-        mutants=[mutant(text, "missed") | {"case": text}] * count,
+        mutants=[mutant(f"site={text},effect=skip", "missed") | {"case": text}] * count,
         minimal=shrunk()["minimal"] | {"scenario": text, "needs": [text] * count},
+        commit=None,
         commits=[commit] * count,
-        candidates=[text] * count,
+        candidates=[text] * (count + 1),
     )

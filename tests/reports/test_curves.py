@@ -9,7 +9,8 @@ from report_files import AWKWARD, case, curves, files_of, result_of, shown
 
 
 def picture_of(*cases):
-    return ElementTree.fromstring(files_of(result_of("fail", list(cases)))["curves.svg"])
+    verdict = "pass" if all(one["verdict"] == "pass" for one in cases) else "fail"
+    return ElementTree.fromstring(files_of(result_of(verdict, list(cases)))["curves.svg"])
 
 
 def drawn(name, losses, verdict="pass", reference=2.0, limit=1e-4):

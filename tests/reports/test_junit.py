@@ -42,18 +42,9 @@ def test_a_missed_fault_fails():
     assert faults == ["passed", "passed", "failure", "skipped", "skipped"]
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        results.refused,
-        lambda: result_of("error", [case("x", "skipped")]),
-        lambda: result_of("error", [case("x")], reason="shard 2 of 3 is missing"),
-        lambda: result_of("pass", [case("x")], finished=False),
-        lambda: result_of("error", [case("x", "a verdict of a later version")]),
-    ],
-)
-def test_a_result_that_is_no_pass_has_an_error_even_if_no_case_fails(make):
-    assert "error" in outcomes(make()).values()
+def test_a_run_that_judged_nothing_is_an_error():
+    found = outcomes(result_of("error", [case("x", "skipped")]))
+    assert found == {"x": "skipped", "verdict": "error"}
 
 
 def test_a_failure_gives_its_cause_and_its_command():

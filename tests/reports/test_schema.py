@@ -34,6 +34,24 @@ def test_results_conform(make):
     VALIDATOR.validate(make())
 
 
+@pytest.mark.unsanitized
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["plan", "small.toml", "--layout", "pp=2,microbatches=2"],
+        ["mutate", "small.toml", "--site", "model.layers.1.mlp/all_reduce"],
+        ["bisect", "small.toml", "--inject", "site=*.mlp/all_reduce,effect=skip"],
+        ["run", "small.toml", "--layout", "tp=[1,2,3]", "--shard", "1/1"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_each_command_conforms(arguments):
+    result = json.loads(results.output_of(*arguments))
+    assert result["command"] == arguments[0]
+    assert result.keys() <= SCHEMA["properties"].keys()
+    VALIDATOR.validate(result)
+
+
 def test_the_schema_knows_every_field_that_a_run_writes():
     result, kinds = results.failing(), SCHEMA["$defs"]
     (case,) = result["cases"]

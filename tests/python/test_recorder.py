@@ -258,6 +258,20 @@ def test_a_wait_survives_the_killing_of_its_rank(jobs):
         assert waits_of(jobs.folder / "both_receive_first", rank) == [(0, 1, 0, 1), (1, 2, 1, 1)]
 
 
+def test_ranks_that_both_receive_first_are_shown_as_a_deadlock(jobs, judge):
+    hung = jobs.folder / "both_receive_first/trace"
+    finding = first_finding(judge("compare", jobs.trace("every_call"), hung))
+    assert (finding["check"], finding["step"]) == ("deadlock", 1)
+    assert all(words in finding["message"] for words in ("rank 0", "rank 1", "c10d/receive"))
+
+
+def test_a_touched_buffer_fails_a_run_whose_tensors_are_right(jobs, judge):
+    touched = jobs.trace("touched_transfer")
+    finding = first_finding(judge("compare", jobs.trace("every_call"), touched))
+    assert (finding["check"], finding["step"]) == ("protocol", 1)
+    assert finding["message"] in Trace(touched).violations
+
+
 def test_a_buffer_touched_during_a_transfer_is_reported_once(jobs):
     assert violations_of(jobs, "touched_transfer") == [
         "rank 0's aten.sum reads fp32 [2, 8] while its receive from rank 1",

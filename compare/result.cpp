@@ -13,6 +13,10 @@ std::string_view name_of(Evidence evidence) {
   return kEvidenceNames.at(static_cast<int>(evidence));
 }
 
+std::string_view name_of(Mutant::Outcome outcome) {
+  return Mutant::kOutcomeNames.at(static_cast<int>(outcome));
+}
+
 Verdict CaseResult::verdict() const {
   if (skipped) return Verdict::skipped;
   if (!judgement.findings().empty()) return Verdict::fail;

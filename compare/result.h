@@ -83,6 +83,8 @@ struct Mutant {
   Outcome outcome() const;
 };
 
+std::string_view name_of(Mutant::Outcome outcome);
+
 // The smallest case found that still shows a finding.
 struct Minimal {
   std::string layout_json;

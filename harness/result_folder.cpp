@@ -22,7 +22,7 @@ constexpr std::string_view kOurMark = "Written by parity, which may replace it."
 
 struct Report {
   const char* file;
-  std::string (*render)(std::string_view result_json);  // gives nothing where it does not apply
+  std::string (*render)(const RunResult&);  // gives nothing where it does not apply
 };
 
 constexpr std::array<Report, 4> kReports{{{"report.html", to_html},
@@ -121,7 +121,7 @@ std::string ResultFolder::publish(const RunResult& result) const {
   fs::remove(finished_folder(), not_empty);
   for (const auto& [file, render] : kReports) {
     remove_if_ours(folder_ / file);
-    if (const std::string text = render(json); !text.empty())
+    if (const std::string text = render(result); !text.empty())
       write_text(folder_ / file, fmt::format("{}\n<!-- {} -->\n", text, kOurMark));
   }
   return json;

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <string>
-#include <string_view>
+#include "compare/result.h"
 
 namespace parity {
 
-// report.html: one offline page that draws the result. Throws InputError if that is no result.
-std::string to_html(std::string_view result_json);
+// report.html: one offline page that draws the result.
+std::string to_html(const RunResult& result);
 
 }  // namespace parity

@@ -133,7 +133,7 @@ Json json_of(const CaseResult& result) {
 
 Json json_of(const Mutant& mutant) {
   return {{"fault", mutant.fault},
-          {"outcome", Mutant::kOutcomeNames.at(static_cast<int>(mutant.outcome()))},
+          {"outcome", name_of(mutant.outcome())},
           {"change", kChangeNames.at(static_cast<int>(mutant.change))},
           {"case", mutant.case_name},
           {"verdict", name_of(mutant.verdict)},
@@ -168,16 +168,7 @@ Json heading(Verdict verdict) {
           {"cases", Json::array()}};
 }
 
-// A path need not be UTF-8.
-std::string written(const Json& json) {
-  return json.dump(2, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
-}
-
-}  // namespace
-
-std::string_view version() { return PARITY_VERSION; }
-
-std::string to_json(const RunResult& result) {
+Json json_of(const RunResult& result) {
   Json json = heading(result.verdict());
   if (!result.version.empty()) json["version"] = result.version;
   json.erase("cases");  // they go last, being long
@@ -198,8 +189,20 @@ std::string to_json(const RunResult& result) {
   for (const CaseResult& one : result.cases) json["cases"].push_back(json_of(one));
   if (result.command == "mutate") json["mutants"] = Json::array();
   for (const Mutant& mutant : result.mutants) json["mutants"].push_back(json_of(mutant));
-  return written(json);
+  return json;
 }
+
+// A path need not be UTF-8.
+std::string written(const Json& json, int indent = 2) {
+  return json.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace
+
+std::string_view version() { return PARITY_VERSION; }
+
+std::string to_json(const RunResult& result) { return written(json_of(result)); }
+std::string to_compact_json(const RunResult& result) { return written(json_of(result), -1); }
 
 std::string to_json(std::string_view format, const Curves& curves,
                     const std::vector<std::string>& notes) {

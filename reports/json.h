@@ -13,6 +13,7 @@ inline constexpr int kResultFormat = 1;
 std::string_view version();
 
 std::string to_json(const RunResult& result);
+std::string to_compact_json(const RunResult& result);
 
 // The result of a run that bad input kept from starting.
 std::string to_json(const Problem& problem);
@@ -20,6 +21,9 @@ std::string to_json(const Problem& problem);
 // What was read from a trace or a log.
 std::string to_json(std::string_view format, const Curves& curves,
                     const std::vector<std::string>& notes);
+
+// The commit and the machine, in short phrases.
+std::vector<std::string> describe_environment(std::string_view environment_json);
 
 // Whether a file is a result.json of any version.
 bool is_result(const Path& file);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
+#include "core/text.h"
 #include "reports/json.h"
 
 namespace parity {
@@ -194,6 +195,19 @@ Stored skim(const Path& file) {
 }
 
 }  // namespace
+
+std::vector<std::string> describe_environment(std::string_view environment_json) {
+  Stored environment = Stored::parse(environment_json);
+  Stored machine = take(environment, "machine");
+  std::vector<std::string> phrases;
+  if (const Stored commit = take(environment, "commit"); commit.is_string())
+    phrases.push_back("built from " + commit.get<std::string>());
+  const Stored processor = take(machine, "processor");
+  const Stored cores = take(machine, "cores");
+  if (processor.is_string() && cores.is_number_integer())
+    phrases.push_back(processor.get<std::string>() + ", " + counted(cores, "core"));
+  return phrases;
+}
 
 bool is_result(const Path& file) try {
   if (!std::filesystem::is_regular_file(file)) return false;

@@ -1,19 +1,16 @@
 #include "reports/junit.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include <fmt/core.h>
 
 #include "core/text.h"
 #include "reports/markup.h"
-#include "reports/stored_result.h"
+#include "reports/wording.h"
 
 namespace parity {
 namespace junit {
 namespace {
-
-using stored::Verdict;
 
 constexpr std::size_t kLongestLine = 10'000;
 
@@ -28,57 +25,54 @@ struct TestCase {
   double seconds = 0;
 };
 
-TestCase test_of(const stored::Case& one) {
+TestCase test_of(const CaseResult& one, const RunResult& result) {
+  const std::vector<std::string> causes = causes_of(one.judgement);
+  const std::string reason = one.reason().value_or("");
   TestCase test{.group = "cases",
                 .name = one.name,
-                .verdict = one.verdict,
-                .type = std::string(name_of(one.verdict)),
-                .message = one.causes.empty() ? one.reason : one.causes.front(),
+                .verdict = one.verdict(),
+                .type = std::string(name_of(one.verdict())),
+                .message = causes.empty() ? reason : causes.front(),
                 .output = one.output,
-                .seconds = std::isfinite(one.seconds) ? one.seconds : 0};
-  if (!one.reason.empty()) test.details = one.reason + "\n";
-  for (const std::string& cause : one.causes) test.details += cause + "\n";
-  const Index more = one.findings - std::ssize(one.causes);
+                .seconds = one.seconds};
+  if (!reason.empty()) test.details = reason + "\n";
+  for (const std::string& cause : causes) test.details += cause + "\n";
+  const Index more = count_findings(one.judgement) - std::ssize(causes);
   if (more > 0) test.details += fmt::format("and {}\n", counted(more, "more finding"));
   if (!one.command.empty()) test.details += fmt::format("to reproduce: {}\n", one.command);
-  for (const std::string& note : one.notes) {
+  for (const std::string& note : notes_on(one, result)) {
     if (!test.output.empty() && !test.output.ends_with('\n')) test.output += '\n';
     test.output += "note: " + note;
   }
   return test;
 }
 
-TestCase test_of(const stored::Mutant& mutant) {
-  const auto test = [&](Verdict verdict, const char* message) {
-    return TestCase{.group = "mutants." + mutant.case_name,
-                    .name = mutant.fault,
-                    .verdict = verdict,
-                    .type = mutant.outcome,
-                    .message = message,
-                    .output = mutant.finding};
-  };
-  if (mutant.outcome == "caught") return test(Verdict::pass, "");
-  if (mutant.outcome == "missed") return test(Verdict::fail, "this fault was not caught");
-  if (mutant.outcome == "round_off") return test(Verdict::skipped, "it changes only round-off");
-  if (mutant.outcome == "no_effect") return test(Verdict::skipped, "it changes nothing");
-  return test(Verdict::error, "its outcome is unknown");
+TestCase test_of(const Mutant& mutant) {
+  constexpr std::array kMessages{"", "this fault was not caught", "it changes only round-off",
+                                 "it changes nothing"};
+  const int outcome = static_cast<int>(mutant.outcome());
+  return {.group = "mutants." + mutant.case_name,
+          .name = mutant.fault,
+          .verdict = verdict_like(mutant.outcome()),
+          .type = std::string(name_of(mutant.outcome())),
+          .message = kMessages.at(outcome),
+          .output = mutant.finding ? describe(*mutant.finding) : ""};
 }
 
-std::vector<TestCase> tests_of(const stored::Result& result) {
+std::vector<TestCase> tests_of(const RunResult& result) {
   std::vector<TestCase> tests;
-  for (const stored::Case& one : result.cases) tests.push_back(test_of(one));
+  for (const CaseResult& one : result.cases) tests.push_back(test_of(one, result));
   for (const std::string& name : result.pending) {
     tests.push_back({"cases", name, Verdict::error, "pending", "this case has not run"});
   }
-  for (const stored::Mutant& mutant : result.mutants) tests.push_back(test_of(mutant));
+  for (const Mutant& mutant : result.mutants) tests.push_back(test_of(mutant));
 
   // Readers of JUnit see only testcases, so a verdict that none of them explains needs its own.
-  const auto is_red = [](const TestCase& test) { return test.verdict < Verdict::pass; };
-  if (result.verdict != Verdict::pass &&
-      (!result.reason.empty() || std::ranges::none_of(tests, is_red))) {
-    tests.push_back({"result", "verdict", std::min(result.verdict, Verdict::inconclusive),
-                     std::string(name_of(result.verdict)),
-                     result.reason.empty() ? "nothing was judged" : result.reason});
+  const auto is_red = [](const TestCase& test) { return is_graver(test.verdict, Verdict::pass); };
+  const Verdict verdict = result.verdict();
+  if (verdict != Verdict::pass && (result.reason() || std::ranges::none_of(tests, is_red))) {
+    tests.push_back({"result", "verdict", verdict, std::string(name_of(verdict)),
+                     result.reason().value_or("nothing was judged")});
   }
   return tests;
 }
@@ -109,7 +103,7 @@ std::string written(const TestCase& test) {
   return xml + "    </testcase>\n";
 }
 
-std::string suite_of(const stored::Result& result) {
+std::string suite_of(const RunResult& result) {
   const std::vector<TestCase> tests = tests_of(result);
   const auto count = [&](std::string_view element) {
     return std::ranges::count(tests, element,
@@ -122,7 +116,7 @@ std::string suite_of(const stored::Result& result) {
     seconds += test.seconds;
   }
   const std::string name = fmt::format("parity {}{}", result.command,
-                                       result.shard.empty() ? "" : ", shard " + result.shard);
+                                       result.shard ? ", " + describe(*result.shard) : "");
   return fmt::format(R"(  <testsuite name="{}" tests="{}" failures="{}" errors="{}" skipped="{}")"
                      " time=\"{:.3f}\">\n{}  </testsuite>\n",
                      markup::xml(trimmed(name), kLongestLine), tests.size(), count("failure"),
@@ -132,9 +126,9 @@ std::string suite_of(const stored::Result& result) {
 }  // namespace
 }  // namespace junit
 
-std::string to_junit(std::string_view result_json) {
+std::string to_junit(const RunResult& result) {
   return fmt::format("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n{}</testsuites>\n",
-                     junit::suite_of(stored::read(result_json)));
+                     junit::suite_of(result));
 }
 
 }  // namespace parity

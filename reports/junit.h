@@ -1,12 +1,10 @@
 #pragma once
 
-#include <string>
-#include <string_view>
+#include "compare/result.h"
 
 namespace parity {
 
 // junit.xml, with a testcase for each case and each mutant.
-// Throws InputError unless the text is a result.json.
-std::string to_junit(std::string_view result_json);
+std::string to_junit(const RunResult& result);
 
 }  // namespace parity

@@ -7,16 +7,43 @@
 
 #include "core/text.h"
 #include "reports/markup.h"
-#include "reports/stored_result.h"
+#include "reports/wording.h"
 
 namespace parity {
 namespace svg {
 namespace {
 
-using stored::Case;
-using stored::Point;
-using stored::Series;
-using Cases = std::vector<const Case*>;
+struct Point {
+  double step = 0;
+  double value = 0;
+
+  friend bool operator==(const Point&, const Point&) = default;
+};
+using Series = std::vector<Point>;  // by ascending step
+
+Series losses_in(const Curves& curves) {
+  Series series;
+  for (const auto& [step, value] : curves[Metric::loss])
+    series.push_back({static_cast<double>(step), value});
+  return series;
+}
+
+// What is drawn of a case.
+struct Case {
+  explicit Case(const CaseResult& one)
+      : name(one.name),
+        verdict(one.verdict()),
+        loss(losses_in(one.curves)),
+        reference_loss(losses_in(one.reference_curves)),
+        loss_limit(losses_in(one.limits)) {}
+
+  std::string name;
+  Verdict verdict;
+  Series loss;
+  Series reference_loss;
+  Series loss_limit;
+};
+using Cases = std::vector<Case>;
 
 constexpr std::size_t kMostCases = 8;  // one for each colour
 constexpr int kColumns = 160;          // a line keeps its lowest and highest point in each
@@ -159,23 +186,26 @@ struct Panel {
 };
 
 // The gravest verdicts, and among equals those that came closest to a limit.
-Cases choose(Cases cases) {
-  const auto is_graver = [](const Case* a, const Case* b) {
-    return a->verdict != b->verdict ? a->verdict < b->verdict : a->worst_share > b->worst_share;
+Cases choose(std::vector<const CaseResult*> results) {
+  const auto worst_share = [](const CaseResult* one) {
+    const auto worst = one->judgement.worst_margin();
+    return worst ? worst->measurement.share() : 0;
   };
-  if (cases.size() <= kMostCases) return cases;
-  Cases chosen;
-  while (chosen.size() < kMostCases) {
-    const auto next = std::ranges::min_element(cases, is_graver);
-    chosen.push_back(*next);
-    cases.erase(next);
+  if (results.size() > kMostCases) {
+    std::ranges::stable_sort(results, [&](const CaseResult* a, const CaseResult* b) {
+      return a->verdict() != b->verdict() ? is_graver(a->verdict(), b->verdict())
+                                          : worst_share(a) > worst_share(b);
+    });
+    results.resize(kMostCases);
   }
-  return chosen;
+  Cases cases;
+  for (const CaseResult* one : results) cases.emplace_back(*one);
+  return cases;
 }
 
 bool is_first_with_its(const Series Case::* series, const Cases& cases, std::size_t index) {
   return std::none_of(cases.begin(), cases.begin() + static_cast<Index>(index),
-                      [&](const Case* other) { return other->*series == cases[index]->*series; });
+                      [&](const Case& other) { return other.*series == cases[index].*series; });
 }
 
 Series finite_or_nan(Series series) {
@@ -200,10 +230,10 @@ std::string ring_at(double x, double y, std::string_view style) {
 Extent extent_of_losses(const Cases& cases) {
   Extent reference;
   Extent all;
-  for (const Case* one : cases) {
-    reference.include(one->reference_loss);
-    all.include(one->reference_loss);
-    all.include(one->loss);
+  for (const Case& one : cases) {
+    reference.include(one.reference_loss);
+    all.include(one.reference_loss);
+    all.include(one.loss);
   }
   if (all.is_empty()) return {0, 1};
   if (!reference.is_empty()) {
@@ -219,11 +249,11 @@ std::string losses(const Cases& cases, const Extent& steps) {
   std::string xml = panel.frame("Loss at each step", ticks_in(panel.values, 0));
   for (std::size_t i = 0; i < cases.size(); ++i) {
     if (!is_first_with_its(&Case::reference_loss, cases, i)) continue;
-    xml += path("reference", panel.line(finite_or_nan(cases[i]->reference_loss)));
+    xml += path("reference", panel.line(finite_or_nan(cases[i].reference_loss)));
   }
   for (std::size_t i = cases.size(); i-- > 0;) {
-    xml += path(fmt::format("loss c{}", i), panel.line(finite_or_nan(cases[i]->loss)));
-    const Point* lost = first_lost(cases[i]->loss);
+    xml += path(fmt::format("loss c{}", i), panel.line(finite_or_nan(cases[i].loss)));
+    const Point* lost = first_lost(cases[i].loss);
     if (lost == nullptr) continue;
     xml += cross_at(panel.x(lost->step), panel.top, fmt::format("lost c{}", i));
   }
@@ -271,7 +301,7 @@ Extent extent_of(const std::vector<Difference>& differences) {
 
 std::string differences(const Cases& cases, const Extent& steps, std::string_view against) {
   std::vector<Difference> all;
-  for (const Case* one : cases) all.emplace_back(*one);
+  for (const Case& one : cases) all.emplace_back(one);
   const Panel panel{266, steps, extent_of(all)};
   std::vector<Tick> ticks{{panel.values.low, "0"}};
   for (const Tick& tick : ticks_in({panel.values.low + 1, panel.values.high}, 1)) {
@@ -280,7 +310,7 @@ std::string differences(const Cases& cases, const Extent& steps, std::string_vie
   std::string xml =
       panel.frame(fmt::format("|loss − {0}| / |{0}|, on a log scale", against), ticks);
   const bool one_band = std::ranges::all_of(
-      cases, [&](const Case* one) { return one->loss_limit == cases.front()->loss_limit; });
+      cases, [&](const Case& one) { return one.loss_limit == cases.front().loss_limit; });
   for (std::size_t i = 0; i < cases.size(); ++i) {
     if (!is_first_with_its(&Case::loss_limit, cases, i)) continue;
     xml += path("band", panel.area_under(all[i].limit));
@@ -298,16 +328,16 @@ std::string differences(const Cases& cases, const Extent& steps, std::string_vie
 std::string legend(const Cases& cases, std::size_t left_out, std::string_view against) {
   double y = kLegendTop;
   const auto stroke = [&](double x) { return fmt::format("M{} {}h18", x, y - 4); };
-  const auto any = [&](bool (*holds)(const Case*)) { return std::ranges::any_of(cases, holds); };
+  const auto any = [&](bool (*holds)(const Case&)) { return std::ranges::any_of(cases, holds); };
   std::string xml = path("key reference", stroke(kLeft)) + text_at(kLeft + 28, y, "", against);
-  if (any([](const Case* one) { return !one->loss_limit.empty(); })) {
+  if (any([](const Case& one) { return !one.loss_limit.empty(); })) {
     xml += path("key band", fmt::format("M190 {}h18v10h-18Z", y - 9)) +
            path("key limit", fmt::format("M190 {}h18", y - 9)) + text_at(216, y, "", "allowed");
   }
-  if (any([](const Case* one) { return Difference(*one).first_excess.has_value(); })) {
+  if (any([](const Case& one) { return Difference(one).first_excess.has_value(); })) {
     xml += ring_at(310, y - 4, "key") + text_at(324, y, "", "first step over the limit");
   }
-  if (any([](const Case* one) { return first_lost(one->loss) != nullptr; })) {
+  if (any([](const Case& one) { return first_lost(one.loss) != nullptr; })) {
     xml += cross_at(520, y - 4, "key") + text_at(534, y, "", "first loss that is not finite");
   }
   for (std::size_t i = 0; i < cases.size(); ++i) {
@@ -315,7 +345,7 @@ std::string legend(const Cases& cases, std::size_t left_out, std::string_view ag
     xml += path(fmt::format("key c{}", i), stroke(kLeft));
     xml +=
         text_at(kLeft + 28, y, "",
-                fmt::format("{}: {}", name_of(cases[i]->verdict), markup::xml(cases[i]->name, 80)));
+                fmt::format("{}: {}", name_of(cases[i].verdict), markup::xml(cases[i].name, 80)));
   }
   if (left_out == 0) return xml;
   return xml + text_at(kLeft + 28, y + kLineHeight, "",
@@ -323,20 +353,21 @@ std::string legend(const Cases& cases, std::size_t left_out, std::string_view ag
                                    counted(static_cast<Index>(left_out), "more case")));
 }
 
-std::string picture(const stored::Result& result) {
-  Cases with_curves = gravest_first(result);
-  std::erase_if(with_curves, [](const Case* one) { return one->loss.empty(); });
+std::string picture(const RunResult& result) {
+  std::vector<const CaseResult*> with_curves = gravest_first(result);
+  std::erase_if(with_curves,
+                [](const CaseResult* one) { return one->curves[Metric::loss].empty(); });
   if (with_curves.empty()) return "";
   const Cases cases = choose(with_curves);
   Extent steps;
-  for (const Case* one : cases) {
-    for (const Point& point : one->loss) steps.include(point.step);
-    for (const Point& point : one->reference_loss) steps.include(point.step);
+  for (const Case& one : cases) {
+    for (const Point& point : one.loss) steps.include(point.step);
+    for (const Point& point : one.reference_loss) steps.include(point.step);
   }
   if (steps.size() == 0) steps = {steps.low - 0.5, steps.high + 0.5};
   const std::size_t left_out = with_curves.size() - cases.size();
   const std::size_t legend_lines = cases.size() + (left_out > 0 ? 1 : 0);
-  const std::string_view against = result.baseline.empty() ? "reference" : "baseline";
+  const std::string_view against = result.baseline ? "baseline" : "reference";
   return fmt::format(
       R"(<svg xmlns="http://www.w3.org/2000/svg" width="736" height="{0}" viewBox="0 0 736 {0}")"
       " role=\"img\">\n<title>The losses, and how far they differ from the {1}'s</title>\n{2}"
@@ -348,6 +379,6 @@ std::string picture(const stored::Result& result) {
 }  // namespace
 }  // namespace svg
 
-std::string to_svg(std::string_view result_json) { return svg::picture(stored::read(result_json)); }
+std::string to_svg(const RunResult& result) { return svg::picture(result); }
 
 }  // namespace parity

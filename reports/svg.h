@@ -1,12 +1,10 @@
 #pragma once
 
-#include <string>
-#include <string_view>
+#include "compare/result.h"
 
 namespace parity {
 
-// curves.svg: the losses over the reference's, and their difference. Empty where there are no
-// curves. Throws InputError unless the text is a result.json.
-std::string to_svg(std::string_view result_json);
+// curves.svg: the losses over the reference's, and their difference. Empty without curves.
+std::string to_svg(const RunResult& result);
 
 }  // namespace parity

@@ -18,19 +18,11 @@ std::string last_value(const Curve& curve) {
   return curve.empty() ? "-" : fmt::format("{:.6f}", curve.rbegin()->second);
 }
 
-std::string worst_share(const Judgement& judgement) {
-  const auto worst = judgement.worst_margin();
-  if (!worst) return "-";
-  const double share = worst->measurement.share();
-  return fmt::format("{} ({})", fmt::format(fmt::runtime(share < 100 ? "{:.2f}" : "{:.2g}"), share),
-                     name_of(worst->measurement.rule));
-}
-
 Row row_of(const CaseResult& result, const Palette& palette) {
   return {printable(result.name),
           last_value(result.curves[Metric::loss]),
           last_value(result.curves[Metric::val_loss]),
-          worst_share(result.judgement),
+          worst_share_of(result.judgement).value_or("-"),
           result.skipped ? "-" : std::string(name_of(result.evidence)),
           palette.paint(result.verdict())};
 }
@@ -154,14 +146,20 @@ std::string plan_table(const CaseResult& result) {
                      alike.size() > kMostRows ? "result.json has the other ranks\n" : "");
 }
 
+std::string_view effect_of(const Mutant& mutant) {
+  constexpr std::string_view kKey = "effect=";
+  std::string_view text = mutant.fault;
+  if (const std::size_t key = text.rfind(kKey); key != std::string_view::npos)
+    text.remove_prefix(key + kKey.size());
+  return text.substr(0, text.find(','));
+}
+
 std::string mutants_table(const RunResult& result, const Palette& palette) {
   if (result.mutants.empty()) return {};
   std::map<std::string, std::array<Index, 4>> counts;
   std::string missed;
   for (const Mutant& mutant : result.mutants) {
-    const std::string_view effect =
-        std::string_view(mutant.fault).substr(mutant.fault.rfind("effect=") + 7);
-    for (const std::string_view row : {effect.substr(0, effect.find(',')), std::string_view("~")})
+    for (const std::string_view row : {effect_of(mutant), std::string_view("~")})
       ++counts[printable(row)].at(static_cast<int>(mutant.outcome()));
     if (mutant.outcome() != Mutant::Outcome::missed) continue;
     missed +=
@@ -207,15 +205,7 @@ std::string bisection(const RunResult& result) {
 std::string notes(const RunResult& result) {
   std::map<std::string, Index> counts;
   for (const CaseResult& one : result.cases) {
-    const std::vector<std::string>& own = one.judgement.notes();
-    for (const std::string& note : std::set(own.begin(), own.end())) ++counts[note];
-    const Index steps = std::ssize(one.curves[Metric::loss]);
-    if (one.verdict() == Verdict::pass && one.evidence == Evidence::tensors && !result.baseline &&
-        std::distance(one.checked_steps.lower_bound(1), one.checked_steps.end()) < steps) {
-      ++counts[fmt::format(
-          "tensors were compared at steps {} of {}; check.steps = \"all\" compares all",
-          fmt::join(one.checked_steps, ", "), steps)];
-    }
+    for (const std::string& note : notes_on(one, result)) ++counts[note];
   }
   std::string text = counts.empty() ? "" : "\n";
   for (const auto& [note, count] : counts) {
@@ -233,8 +223,7 @@ std::string summary(const RunResult& result, const Palette& palette) {
     const Index count = result.count(verdict);
     if (count > 0) parts.push_back(fmt::format("{} {}", count, name_of(verdict)));
   }
-  const std::string shard =
-      result.shard ? fmt::format(" of shard {}/{}", result.shard->index, result.shard->count) : "";
+  const std::string shard = result.shard ? " of " + describe(*result.shard) : "";
   const std::string reason = result.reason() ? "; " + printable(*result.reason()) : "";
   return fmt::format("\nverdict{}: {} ({}{}{}){}\n", shard, palette.paint(result.verdict()),
                      counted(std::ssize(result.cases), "case"), parts.empty() ? "" : ": ",
@@ -243,25 +232,15 @@ std::string summary(const RunResult& result, const Palette& palette) {
 
 }  // namespace
 
-std::string describe(const Finding& finding) {
-  const std::vector<int>& ranks = finding.explanation.ranks;
-  const int step = finding.subject.step;
-  return fmt::format("{}, {}{}: {}", step == 0 ? "before step 1" : fmt::format("step {}", step),
-                     name_of(finding.subject.check),
-                     ranks.empty() ? "" : ", " + describe_ranks(ranks),
-                     printable(finding.explanation.message));
-}
-
 std::string progress_line(const CaseResult& result, const Palette& palette) {
   return fmt::format("{}: {} ({:.1f} s)", printable(result.name), palette.paint(result.verdict()),
                      result.seconds);
 }
 
 std::string progress_line(const Mutant& mutant, const Palette& palette) {
-  const int outcome = static_cast<int>(mutant.outcome());
-  constexpr std::array kLike{Verdict::pass, Verdict::fail, Verdict::skipped, Verdict::skipped};
-  return fmt::format("{}: {}", mutant.fault,
-                     palette.paint(Mutant::kOutcomeNames.at(outcome), kLike.at(outcome)));
+  const Mutant::Outcome outcome = mutant.outcome();
+  return fmt::format("{}: {}", printable(mutant.fault),
+                     palette.paint(name_of(outcome), verdict_like(outcome)));
 }
 
 std::string to_text(std::string_view format, const Curves& curves,

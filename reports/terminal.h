@@ -3,15 +3,13 @@
 #include <string>
 
 #include "reports/palette.h"
+#include "reports/wording.h"
 
 namespace parity {
 
 // "fsdp2-fp32: pass (0.8 s)".
 std::string progress_line(const CaseResult& result, const Palette& palette);
 std::string progress_line(const Mutant& mutant, const Palette& palette);
-
-// "step 2, gradient, rank 1: ...".
-std::string describe(const Finding& finding);
 
 // A table of the cases, what went wrong in each, and the verdict.
 std::string to_text(const RunResult& result, const Palette& palette = {});

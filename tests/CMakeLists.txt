@@ -30,7 +30,7 @@ parity_test(unit_tests LINKS parity_nvidia SOURCES
   parallel/checkpoint_test.cpp parallel/footprint_test.cpp parallel/referee_test.cpp
   parallel/schedule_test.cpp parallel/wire_test.cpp
   reference/pytorch_test.cpp
-  reports/html_test.cpp reports/summary_test.cpp
+  reports/summary_test.cpp
   scenarios/scenario_test.cpp scenarios/seed_test.cpp scenarios/token_file_test.cpp
   trace/trace_test.cpp)
 

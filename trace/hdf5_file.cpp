@@ -57,6 +57,7 @@ Handle without_locks() {
 }  // namespace
 
 File::File(Path path, bool writing) : path_(std::move(path)), writing_(writing) {
+  H5dont_atexit();  // its clean-up crashes on a file that could not be written
   silence_library();
 }
 

@@ -48,7 +48,7 @@ def test_outcomes_agree_with_runs_of_the_same_faults(parity, tmp_path):
 
 def test_a_fault_that_hides_in_bf16_but_moves_the_run_is_missed_and_fails_the_command(parity):
     layout = ["--layout", "tp=2,dtype=bf16"]
-    run = parity("mutate", "small.toml", *layout, "--site", "*/squared_norm")
+    run = parity("mutate", "small.toml", *layout, "--site", "*/swiglu")
     assert run.status == 1
     assert re.search(r"missed in tp2-bf16 \(pass\): --inject site=", run.stdout)
 

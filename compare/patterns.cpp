@@ -148,7 +148,8 @@ std::string only_shards(const Assembled& c, const std::vector<const StoredPiece*
 std::string narrower_dtype(const Assembled& c, const Array& r) {
   for (const Dtype dtype : {Dtype::bf16, Dtype::fp32}) {
     const auto fits = [&](double x) { return round_to(dtype, x) == x; };
-    if (dtype > c.pieces.front().dtype && std::ranges::all_of(c.array.values, fits) &&
+    const auto is_wider = [&](const StoredPiece& piece) { return piece.dtype < dtype; };
+    if (std::ranges::all_of(c.pieces, is_wider) && std::ranges::all_of(c.array.values, fits) &&
         !std::ranges::all_of(r.values, fits)) {
       return fmt::format("every value fits {}", name_of(dtype));
     }

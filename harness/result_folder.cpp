@@ -85,6 +85,7 @@ std::vector<Path> ResultFolder::finished_files() const {
 }
 
 void ResultFolder::begin(RunResult unfinished) {
+  make_folder(folder_);
   make_folder(finished_folder());
   for (const Report& report : kReports) remove_if_ours(folder_ / report.file);
   so_far_ = std::move(unfinished);

@@ -9,8 +9,10 @@
 
 namespace parity {
 
-// Whether a stream is a terminal that takes control sequences.
+// Whether a stream is a terminal that takes control sequences. mpirun gives its processes one
+// even where its own output goes to a file.
 inline bool is_terminal(std::FILE* stream) {
+  if (environment("OMPI_COMM_WORLD_SIZE")) return false;
   return stream != nullptr && isatty(fileno(stream)) == 1 && environment("TERM") != "dumb";
 }
 

@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / os.environ.get("PARITY_BUILD", "build")
 SUITE = ROOT / "scenarios/suites/pipeline_validation.toml"
+REPORTS = {"result.json", "report.html", "summary.md", "curves.svg", "junit.xml"}
 SMALL = """\
 [model]
 vocab_size = 50

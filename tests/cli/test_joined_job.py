@@ -6,7 +6,7 @@ import signal
 import subprocess
 
 import pytest
-from conftest import BUILD
+from conftest import BUILD, REPORTS
 from processes import (
     LONG,
     MESH,
@@ -60,7 +60,7 @@ def test_one_mpirun_job_serves_cases_of_every_size_and_transport(tmp_path):
         assert statuses(running) == [0]
     assert verdicts(tmp_path) == ["pass"] * 5
     assert output_of(tmp_path).count("verdict: pass") == 1
-    assert [path.name for path in (tmp_path / "parity-out").iterdir()] == ["result.json"]
+    assert {path.name for path in (tmp_path / "parity-out").iterdir()} == REPORTS
 
 
 def test_a_job_goes_on_after_a_mismatch(tmp_path):

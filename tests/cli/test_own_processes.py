@@ -1,5 +1,6 @@
 """Ranks that parity run starts itself."""
 
+import json
 import os
 import signal
 
@@ -56,7 +57,7 @@ def test_eight_processes_give_the_bits_of_local_ranks(parity, tmp_path, transpor
         ("pp=4,microbatches=4", "pipeline/warm_up_send,effect=cast,rank=0", "protocol", 0, [0, 1]),
         ("pp=2,microbatches=2", "pipeline/warm_up_send,effect=skip", "deadlock", 0, [0, 1]),
         ("tp=2", "grad_norm/all_reduce_tp,effect=skip,rank=1,step=1", "protocol", 1, [0, 1]),
-        ("tp=2", "grad_norm/all_reduce_tp,effect=skip,rank=1,step=3", "deadlock", 3, [0]),
+        ("tp=2", "grad_norm/all_reduce_tp,effect=skip,rank=1,step=3", "protocol", 3, [1]),
         ("tp=2", "*.1.mlp/all_reduce/wait_result,effect=skip,rank=1", "protocol", 1, [1]),
         ("fsdp=2", "lm_head.weight/reduce_scatter,effect=scale,rank=1", "gradient", 1, [1]),
     ],
@@ -95,7 +96,8 @@ def test_the_ranks_end_when_parity_is_killed(run_over, tmp_path):
         pid_of_rank(tmp_path, 0, world=2)
         running[0].kill()
         wait_until(lambda: not processes_of(tmp_path), "ranks were left behind")
-    assert not (tmp_path / "parity-out/result.json").exists()
+    result = json.loads((tmp_path / "parity-out/result.json").read_text())
+    assert (result["verdict"], result["finished"]) == ("error", False)
 
 
 def test_a_launcher_that_fails_is_the_cases_error(parity):

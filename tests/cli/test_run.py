@@ -4,7 +4,7 @@ import platform
 import h5py
 import numpy as np
 import pytest
-from conftest import ROOT, SMALL, SUITE
+from conftest import REPORTS, ROOT, SMALL, SUITE
 
 
 @pytest.mark.unsanitized
@@ -32,7 +32,7 @@ def test_a_pass_prints_a_table_and_leaves_only_its_result(parity, tmp_path):
     assert float(row[2]) == pytest.approx(case["curves"]["val_loss"][-1][1], abs=1e-6)
     assert float(row[3]) == pytest.approx(max(m["share"] for m in case["margins"]), abs=0.01)
     assert row[-1] == "pass"
-    assert [path.name for path in (tmp_path / "parity-out").iterdir()] == ["result.json"]
+    assert {path.name for path in (tmp_path / "parity-out").iterdir()} == REPORTS
 
 
 def test_a_failure_names_its_cause_and_keeps_its_trace(parity, tmp_path):

@@ -4,7 +4,7 @@ import itertools
 
 import h5py
 import pytest
-from conftest import ROOT
+from conftest import REPORTS, ROOT
 from processes import PARITY, STAND_IN, require
 
 SUITES = ROOT / "scenarios/suites"
@@ -32,7 +32,7 @@ def test_a_suite_passes_and_leaves_only_its_result(parity, tmp_path, name):
     if name == "tp_overlap":
         require(PARITY, "gloo")
     assert verdicts(parity("run", SUITES / f"{name}.toml", "--json")) == {"pass"}
-    assert [path.name for path in (tmp_path / "parity-out").iterdir()] == ["result.json"]
+    assert {path.name for path in (tmp_path / "parity-out").iterdir()} == REPORTS
 
 
 def is_valid(pair):

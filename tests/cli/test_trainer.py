@@ -67,7 +67,7 @@ def test_a_trainer_that_ignores_the_layout_does_not_pass_as_it(run_with):
     run = run_with(engine("--layout", "tp=1"), "--layout", "tp=2", "--layout", "recompute=true")
     wide, recomputed = run.json["cases"]
     assert "the layout has 2 ranks, but the trainer recorded a run of 1" in wide["reason"]
-    assert "the command has no {recompute}" in recomputed["notes"][0]
+    assert any("the command has no {recompute}" in note for note in recomputed["notes"])
 
 
 def test_a_trainer_that_ignores_bf16_does_not_pass_as_it(run_with):

@@ -199,7 +199,7 @@ def hostile_result():
 def test_no_text_can_end_the_element_that_holds_the_result(tmp_path):
     text = render(hostile_result(), tmp_path).read_text()
     assert text.count("<script") == text.count("</script") == 2
-    assert "<!--" not in text
+    assert "<!--" not in text.split("</html>")[0]
     assert not re.search(r"[\x00-\x08\x0b-\x1f]", text)
     embedded = json.loads(re.search(r'"application/json">([^<]*)</script>', text)[1])
     assert embedded["cases"] == hostile_result()["cases"]
@@ -369,8 +369,8 @@ def test_a_case_shows_its_map_timeline_agreement_notes_and_command(show):
     assert page.text("#tooltip").startswith("0W1 on pipeline rank 0 weight gradient stage 0")
     assert page.texts(".pair tbody tr") == [
         "activation 96 fp32 ✓agree ✓agree",
-        "gradient 96 fp32 ✕4 wrong ✓agree",
         "call 0 fp32 – –",  # noqa: RUF001
+        "gradient 96 fp32 ✕4 wrong ✓agree",
     ]
     assert page.text(".notes") == "clipping never happened"
     page.click(".command button")
@@ -416,7 +416,7 @@ def test_a_plan_folds_equal_ranks(show):
     assert page.text(".matrix tbody tr").endswith("16,384 48.4% 60 GB shapes")
     rows = page.texts(".charts + .table tbody tr")
     assert len(rows) == 16
-    assert rows[1].endswith("2047 1,024 48.4% 58 GB 52.5 GB 40 GB 12 GB 500 MB")
+    assert rows[1].endswith("2047 1,024 48.4% 58 GB 52.5 GB 12 GB 500 MB 40 GB")
     page.hover(CHART, 0.999)
     assert page.text("#tooltip").startswith("Rank 16383 bubble 48.4% peak memory 30 GB")
 

@@ -157,7 +157,8 @@ def trainer_repository(parity, tmp_path):
     # The module has one size in every commit, so Python's cache cannot tell them apart.
     def files(has_bug):
         return {
-            "train.py": f"from model import K\nprint('step,loss')\nfor s, x in {losses}: print(s, K * x, sep=',')",
+            "train.py": "from model import K\nprint('step,loss')\n"
+            f"for s, x in {losses}: print(s, K * x, sep=',')",
             "model.py": f"K = {1.01 if has_bug else 1:.2f}",
             "steps.sh": "touch -d 2020-01-01 model.py",
         }

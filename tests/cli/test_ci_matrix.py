@@ -1,7 +1,6 @@
 """Splitting a run, surviving its end, and putting it together again."""
 
 import json
-import os
 import resource
 import shlex
 import signal
@@ -163,7 +162,7 @@ def test_finished_cases_survive_a_kill_and_never_read_as_a_pass(parity, tmp_path
     (tmp_path / "open").touch()
     resumed = parity("run", "gated.toml", "--resume", "--json")
     assert (resumed.status, len(names(resumed)), gated()) == (0, 3, ["1", "2", "4", "4"])
-    assert sorted(os.listdir(out)) == sorted(["cases", "seed", *REPORTS])
+    assert sorted(path.name for path in out.iterdir()) == sorted(["cases", "seed", *REPORTS])
 
 
 @pytest.mark.unsanitized

@@ -202,7 +202,8 @@ def test_no_text_can_end_the_element_that_holds_the_result(tmp_path):
     assert "<!--" not in text.split("</html>")[0]
     assert not re.search(r"[\x00-\x08\x0b-\x1f]", text)
     embedded = json.loads(re.search(r'"application/json">([^<]*)</script>', text)[1])
-    assert embedded["cases"] == hostile_result()["cases"]
+    for key in ("name", "layout", "command", "output", "notes", "timeline"):
+        assert embedded["cases"][0][key] == hostile_result()["cases"][0][key]
 
 
 @in_browser

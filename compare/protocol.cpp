@@ -52,14 +52,18 @@ std::optional<Finding> finding_of(const std::vector<StuckCall>& stuck,
   return std::nullopt;
 }
 
-// Totals such as the loss may also be summed in fp64.
-std::optional<Finding> find_wrong_dtype(const Call& call, Dtype working) {
+// Totals such as the loss may also be summed in fp64, which holds an exact layout's limbs as well.
+std::optional<Finding> find_wrong_dtype(const Call& call, Dtype working, bool exact) {
   const bool of_weight_gradient =
       call.site.find(".weight/") != std::string::npos && call.kind != CallKind::all_gather;
   const bool scalar = call.shape.dimensions() == 0;
-  const bool master = scalar || of_weight_gradient || call.site.starts_with("token_losses/");
+  const bool master = scalar || of_weight_gradient || call.site.starts_with("token_losses/") ||
+                      call.site.ends_with("/all_reduce_patches_gradient");
+  const bool may_be_limbs =
+      exact && call.kind != CallKind::all_gather && !call.site.starts_with("pipeline/");
   const Dtype right = master ? master_dtype(working) : working;
-  if (call.dtype == right || (scalar && call.dtype == Dtype::fp64)) return std::nullopt;
+  if (call.dtype == right || ((scalar || may_be_limbs) && call.dtype == Dtype::fp64))
+    return std::nullopt;
   return finding_at(Check::dtype, call,
                     fmt::format("{}, and a layout in {} asks for {} there", describe(call),
                                 name_of(working), name_of(right)),

@@ -15,7 +15,7 @@ std::optional<Finding> finding_of(const std::vector<StuckCall>& stuck,
                                   const std::function<bool(int rank)>& has_ended);
 
 // For the engine, both of whose ends can agree on a dtype that the layout does not ask for.
-std::optional<Finding> find_wrong_dtype(const Call& call, Dtype working);
+std::optional<Finding> find_wrong_dtype(const Call& call, Dtype working, bool exact);
 
 // Pairs the recorded calls as NCCL would. Gives the first two that meet and do not agree, a
 // deadlock, or the first call that met nobody. What follows any of these is a consequence.

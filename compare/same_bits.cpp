@@ -42,6 +42,24 @@ std::map<InFlow, BitsByRank> bits_of(const PieceIndex& index, bool with_pass) {
   return bits;
 }
 
+std::map<InFlow, std::uint64_t> bits_of_wholes(const PieceIndex& index) {
+  std::map<InFlow, std::uint64_t> bits;
+  for (const auto& [key, pieces] : index) {
+    if (pieces.front().terms > 1) continue;
+    std::map<Box, std::uint64_t> distinct;
+    for (const StoredPiece& piece : pieces) distinct[piece.box] = piece.hash;
+    std::uint64_t& whole = bits[in_flow(*std::ranges::min_element(pieces, {}, &Piece::place))];
+    for (const auto& [box, hash] : distinct) whole += hash;
+  }
+  return bits;
+}
+
+Curves logged_in(const Trace& trace) {
+  Curves curves;
+  for (const LoggedValue& one : trace.logged_values()) curves[one.metric][one.step] = one.value;
+  return curves;
+}
+
 std::map<int, std::map<Metric, BitsByRank>> curves_of(const Trace& trace) {
   std::map<int, std::map<Metric, BitsByRank>> curves;
   for (const auto& [step, rank, metric, value] : trace.logged_values()) {
@@ -94,6 +112,38 @@ std::optional<Finding> first_difference(const Trace& run, const Trace& other,
     }
   }
   return std::nullopt;
+}
+
+std::optional<Finding> first_difference_across_layouts(const Trace& run, const Trace& other,
+                                                       std::string_view other_name) {
+  const auto in_curves = first_difference(logged_in(run), logged_in(other), other_name);
+  for (const int step : run.steps()) {
+    if (in_curves && in_curves->subject.step < step) break;
+    std::map<TensorKey, std::uint64_t> others;
+    for (const auto& [tensor, hash] : bits_of_wholes(other.pieces(step))) others[tensor.key] = hash;
+    for (const auto& [tensor, hash] : bits_of_wholes(run.pieces(step))) {
+      const auto twin = others.find(tensor.key);
+      if (twin == others.end() || twin->second == hash) continue;
+      return Finding{
+          subject_of(Check::determinism, tensor.key),
+          {fmt::format("{} is not bit for bit that of {}", describe(tensor.key), other_name)}};
+    }
+  }
+  return in_curves;
+}
+
+std::optional<Finding> first_difference(const Curves& run, const Curves& other,
+                                        std::string_view other_name) {
+  std::optional<Finding> first;
+  for (const Metric metric : kMetrics) {
+    const auto [here, there] = std::ranges::mismatch(run[metric], other[metric]);
+    if (here == run[metric].end() && there == other[metric].end()) continue;
+    const int step = here == run[metric].end() ? there->first : here->first;
+    if (first && first->subject.step <= step) continue;
+    first = {{Check::determinism, step},
+             {fmt::format("{} is not that of {}", name_of(metric), other_name)}};
+  }
+  return first;
 }
 
 }  // namespace parity

@@ -11,4 +11,13 @@ namespace parity {
 std::optional<Finding> first_difference(const Trace& run, const Trace& other,
                                         std::string_view other_name);
 
+// The same for runs in any two layouts, by whole tensors. Those that only one of them records, or
+// that are recorded as terms of a sum, do not count.
+std::optional<Finding> first_difference_across_layouts(const Trace& run, const Trace& other,
+                                                       std::string_view other_name);
+
+// Where there are only curves.
+std::optional<Finding> first_difference(const Curves& run, const Curves& other,
+                                        std::string_view other_name);
+
 }  // namespace parity

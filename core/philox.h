@@ -2,13 +2,8 @@
 
 #include <cstdint>
 
+#include "core/any_device.h"
 #include "core/random.h"
-
-#ifdef __CUDACC__
-#define PARITY_ON_ANY_DEVICE __host__ __device__
-#else
-#define PARITY_ON_ANY_DEVICE
-#endif
 
 // The generator behind Random, in a form that a GPU can run too: Philox4x64-10, as in Random123
 // and numpy.random.Philox.

@@ -2,7 +2,7 @@ parity_library(harness
   SOURCES backends.cpp bench.cpp case_runner.cpp commands.cpp doctor.cpp engine.cpp gaps.cpp
           judge.cpp matrix.cpp memory.cpp merge.cpp mutate.cpp oracle.cpp plan.cpp provenance.cpp
           recorded_rank.cpp recorded_runs.cpp recording.cpp result_folder.cpp selection.cpp
-          shipped_suites.cpp starter.cpp trainer_command.cpp
+          shipped_suites.cpp standard.cpp starter.cpp trainer_command.cpp
           bisect/commit_tester.cpp bisect/git.cpp bisect/history.cpp bisect/shrink.cpp
           bisect/simplifications.cpp
           faults/fault.cpp faults/fault_plan.cpp faults/known_bugs.cpp faults/mutants.cpp

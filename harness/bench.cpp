@@ -99,9 +99,10 @@ CaseResult Bench::run(const Case& one, const Path& folder, const std::vector<Fau
   const RunOptions& options = workshop_.options;
   const std::set<int> checked =
       scenario_.checked_steps.value_or(oracle_.default_checked_steps(one));
-  CaseResult result = run_case(
-      {scenario_, seed_, one, checked, faults, folder, options.interleaving},
-      {oracle_, workshop_.pool, workshop_.workforce, trainer_, options.repeat}, keep_traces);
+  CaseResult result =
+      run_case({scenario_, seed_, one, checked, faults, folder, options.interleaving},
+               {oracle_, standards_, workshop_.pool, workshop_.workforce, trainer_, options.repeat},
+               keep_traces);
   label(one, result);
   return result;
 }

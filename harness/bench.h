@@ -69,6 +69,7 @@ class Bench {
   TrainerSetup trainer_;
   Seed seed_;
   Oracle oracle_;
+  Memo<Standard> standards_{8};
 };
 
 }  // namespace parity

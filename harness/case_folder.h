@@ -8,6 +8,7 @@
 namespace parity {
 
 inline Path checkpoint_in(const Path& folder) { return folder / "checkpoint"; }
+inline Path one_rank_in(const Path& folder) { return folder / ".one_rank"; }
 inline Path repeat_in(const Path& folder) { return folder / "repeat"; }
 inline Path uninterrupted_in(const Path& folder) { return folder / "uninterrupted"; }
 

@@ -8,6 +8,7 @@
 
 #include "compare/same_bits.h"
 #include "core/error.h"
+#include "core/hash.h"
 #include "harness/case_folder.h"
 #include "harness/judge.h"
 #include "harness/recording.h"
@@ -67,20 +68,6 @@ CaseResult run_and_judge_engine(const Attempt& attempt, const Means& means, File
   return result;
 }
 
-std::optional<Finding> first_difference(const Curves& run, const Curves& other,
-                                        std::string_view other_name) {
-  std::optional<Finding> first;
-  for (const Metric metric : kMetrics) {
-    const auto [here, there] = std::ranges::mismatch(run[metric], other[metric]);
-    if (here == run[metric].end() && there == other[metric].end()) continue;
-    const int step = here == run[metric].end() ? there->first : here->first;
-    if (first && first->subject.step <= step) continue;
-    first = {{Check::determinism, step},
-             {fmt::format("{} is not that of {}", name_of(metric), other_name)}};
-  }
-  return first;
-}
-
 // Runs the case again, and says where that first differs. It is not judged: equal bits need not be.
 void compare_with_repeat(Attempt again, int n, const Means& means, Files& files,
                          CaseResult& result) {
@@ -106,6 +93,28 @@ void compare_with_repeat(Attempt again, int n, const Means& means, Files& files,
   if (difference) result.judgement.fail(*difference);
 }
 
+// Each exact case is held to the same run on one rank, so all of a dtype have one digest, whichever
+// of them a shard or a filter chooses.
+void compare_with_one_rank(const Attempt& attempt, const Means& means, CaseResult& result) {
+  Case alone{.layout = {.exact = true, .dtype = attempt.one.layout.dtype}};
+  // Another trainer's devices need not agree.
+  if (attempt.scenario.trainer) alone.layout.device = attempt.one.layout.device;
+  std::uint64_t key = hash_more(0, name_of(alone.layout));
+  for (const int step : attempt.checked_steps) key = hash_more(key, step);
+
+  const auto standard = means.standards.get(key, [&] {
+    const ScratchFolder folder(one_rank_in(attempt.folder));
+    const Attempt run{attempt.scenario,      attempt.seed, alone,
+                      attempt.checked_steps, {},           folder.path()};
+    Files files;
+    return Standard(run.scenario.trainer
+                        ? run_trainer(run, means.trainer, means.oracle, files)
+                        : CaseResult{.error = run_and_note_files(run, means, files).error},
+                    folder.path(), "the exact run on one rank");
+  });
+  standard->enforce(result, attempt.folder);
+}
+
 bool is_indeterminate(const CaseResult& result) {
   const auto& findings = result.judgement.findings();
   return !findings.empty() && findings.back().subject.check == Check::determinism;
@@ -115,6 +124,7 @@ CaseResult run_and_judge(const Attempt& attempt, const Means& means, Files& file
   CaseResult result = attempt.scenario.trainer
                           ? run_trainer(attempt, means.trainer, means.oracle, files)
                           : run_and_judge_engine(attempt, means, files);
+  if (attempt.one.layout.exact && !result.error) compare_with_one_rank(attempt, means, result);
   for (int n = 1; n < means.repeat && !result.error && !is_indeterminate(result); ++n) {
     compare_with_repeat(attempt, n, means, files, result);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "harness/standard.h"
 #include "harness/trainer_command.h"
 
 namespace parity {
@@ -7,6 +8,7 @@ namespace parity {
 // What the cases of a scenario share.
 struct Means {
   Oracle& oracle;
+  Memo<Standard>& standards;  // for the exact cases
   ThreadPool& pool;
   Workforce& workforce;
   TrainerSetup trainer;

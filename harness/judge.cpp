@@ -32,11 +32,11 @@ StateChain chain_from_seed(const Weights& weights, Dtype master) {
   return chain;
 }
 
-std::optional<Finding> first_call_in_wrong_dtype(const Trace& trace, Dtype working,
+std::optional<Finding> first_call_in_wrong_dtype(const Trace& trace, const Layout& layout,
                                                  Coverage& coverage) {
   std::optional<Finding> first;
   trace.for_each_call([&](const Call& call) {
-    if (!first) first = find_wrong_dtype(call, working);
+    if (!first) first = find_wrong_dtype(call, layout.dtype, layout.exact);
   });
   if (first) ++coverage.agreement["call"].wrong_dtype;
   return first;
@@ -62,9 +62,9 @@ class Judge {
     result_.curves = logged_.curves();
     std::optional<Finding> protocol_fault = first_protocol_fault(trace_, judgement_.coverage());
     if (auto violation = first_violation(trace_.violations())) causes.push_back(*violation);
-    if (auto wrong = candidate_.is_engine
-                         ? first_call_in_wrong_dtype(trace_, dtype_, judgement_.coverage())
-                         : std::nullopt)
+    if (auto wrong = candidate_.is_engine ? first_call_in_wrong_dtype(trace_, candidate_.one.layout,
+                                                                      judgement_.coverage())
+                                          : std::nullopt)
       causes.push_back(*wrong);
     const auto report_causes = [&](int until_step) {
       const auto is_due = [&](const Finding& cause) { return cause.subject.step <= until_step; };

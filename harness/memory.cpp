@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "core/text.h"
+#include "kernels/limbs.h"
 
 namespace parity {
 namespace {
@@ -64,8 +65,9 @@ struct Sizes {
   double engine_bytes(const Layout& layout) const {
     const auto master = static_cast<double>(size_of(master_dtype(layout.dtype)));
     const auto working = static_cast<double>(size_of(layout.dtype));
+    const double gradient = layout.exact ? 8 * limbs::kCount + master : master;
     return real(layout.dp) * layout.cp * weights *
-               (4 * master + working + layout.fsdp * (master + working)) +
+               (3 * master + gradient + working + layout.fsdp * (gradient + working)) +
            master * dropout_masks +
            working * (sharded_activations + layout.tp * replicated_activations);
   }

@@ -134,7 +134,7 @@ class DryRun {
   }
 
   void see(const Call& call) {
-    if (!wrong_dtype_) wrong_dtype_ = find_wrong_dtype(call, job_.layout.dtype);
+    if (!wrong_dtype_) wrong_dtype_ = find_wrong_dtype(call, job_.layout.dtype, job_.layout.exact);
   }
 
   Seed seed_{{}, std::make_shared<NoBatches>()};

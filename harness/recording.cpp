@@ -46,7 +46,8 @@ Json layout_in(const Trace& trace, const Path& where) {
 }
 
 Layout engine_layout(const Json& json, const Path& where) {
-  Layout layout{.recompute = json.value("recompute", Json()) == true};
+  Layout layout{.recompute = json.value("recompute", Json()) == true,
+                .exact = json.value("exact", Json()) == true};
   double product = 1;
   for (const auto& [key, field] : {std::pair{"pp", &Layout::pp},
                                    {"dp", &Layout::dp},

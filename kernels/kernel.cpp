@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "kernels/limbs.h"
+
 namespace parity {
 namespace {
 
@@ -19,6 +21,13 @@ void expect(const Tensor& tensor, Dtype dtype, const Shape& shape) {
   throw std::logic_error(fmt::format("expected {} {}, got {} {}", name_of(dtype), to_string(shape),
                                      name_of(tensor.dtype()), to_string(tensor.shape())));
 }
+
+void expect_limbs(const Tensor& tensor, Dtype /*of_total*/, const Shape& shape) {
+  expect(tensor, Dtype::fp64, limbs::shape_for(shape));
+}
+
+// For an output that is a sum: one of those two.
+using ExpectSum = void (*)(const Tensor&, Dtype, const Shape&);
 
 // `model` has a working dtype, and the others are just like it.
 template <class... Others>
@@ -71,20 +80,20 @@ void check(const Divide& k) {
   expect(k.divisor, Dtype::fp64, {});
 }
 
-void check(const Total& k) {
+void check(const Total& k, ExpectSum expect_sum = expect) {
   alike(k.x);
-  expect(k.total, Dtype::fp64, {});
+  expect_sum(k.total, Dtype::fp64, {});
 }
 
-void check(const Matmul& k) {
+void check(const Matmul& k, ExpectSum expect_sum = expect) {
   alike(k.a);
   alike(k.b);
   alike(k.out);
-  require(k.a.dtype() == k.b.dtype(), "the operands' dtypes differ");
-  require(k.out.dtype() == k.a.dtype() || k.out.dtype() == master_dtype(k.a.dtype()),
-          "the result is neither working nor master");
+  const Dtype working = k.a.dtype();
+  require(k.b.dtype() == working, "the operands' dtypes differ");
   require(k.k() == (k.transpose_b ? k.b.columns() : k.b.rows()), "the inner sizes differ");
-  require(k.out.rows() == k.m() && k.out.columns() == k.n(), "the result has the wrong size");
+  expect_sum(k.out.reshaped({k.out.rows(), k.out.columns()}),
+             k.out.dtype() == working ? working : master_dtype(working), {k.m(), k.n()});
 }
 
 void check(const Embedding& k) {
@@ -92,9 +101,9 @@ void check(const Embedding& k) {
   expect(k.table, k.out.dtype(), {k.table.rows(), k.out.columns()});
 }
 
-void check(const EmbeddingGradient& k) {
+void check(const EmbeddingGradient& k, ExpectSum expect_sum = expect) {
   tokens_for(k.dout, k.tokens);
-  expect(k.dtable, master_dtype(k.dout.dtype()), {k.dtable.rows(), k.dout.columns()});
+  expect_sum(k.dtable, master_dtype(k.dout.dtype()), {k.dtable.rows(), k.dout.columns()});
 }
 
 void check(const RmsNorm& k) {
@@ -108,10 +117,10 @@ void check(const RmsNormInputGradient& k) {
   alike(k.x, k.dx);
 }
 
-void check(const RmsNormWeightGradient& k) {
+void check(const RmsNormWeightGradient& k, ExpectSum expect_sum = expect) {
   alike(k.x, k.dout);
   per_row(k.x, k.inverse_rms);
-  expect(k.dweight, master_dtype(k.x.dtype()), {k.x.columns()});
+  expect_sum(k.dweight, master_dtype(k.x.dtype()), {k.x.columns()});
 }
 
 void check(const Rope& k) {
@@ -153,15 +162,16 @@ void check(const DropoutMask& k) {
   require(k.out.dtype() != Dtype::bf16, "expected a master dtype");
 }
 
-void check(const AttentionGradient& k) {
+void check(const AttentionGradient& k, ExpectSum expect_sum = expect) {
   check(k.forward);
   alike(k.forward.q, k.dout, k.dq);
-  alike(k.forward.k, k.dk, k.dv);
+  for (const Tensor& sum : {k.dk, k.dv}) expect_sum(sum, k.dout.dtype(), k.forward.k.shape());
 }
 
-void check(const SoftmaxSums& k) {
+void check(const SoftmaxSums& k, ExpectSum expect_sum = expect) {
   tokens_for(k.logits, k.labels);
-  per_row(k.logits, k.max, k.sum_exp, k.label_logit);
+  per_row(k.logits, k.max, k.label_logit);
+  expect_sum(k.sum_exp, k.max.dtype(), k.max.shape());
 }
 
 void check(const TokenLosses& k) {
@@ -176,9 +186,10 @@ void check(const CrossEntropyGradient& k) {
   per_row(k.logits, k.dlosses, k.max, k.sum_exp);
 }
 
-void check(const SoftCrossEntropy& k) {
+void check(const SoftCrossEntropy& k, ExpectSum expect_sum = expect) {
   per_row(k.logits, k.max, k.sum_exp, k.weights);
-  per_row(k.weights, k.losses);
+  per_row(k.weights);
+  expect_sum(k.losses, k.weights.dtype(), k.weights.shape().without_columns());
 }
 
 void check(const SoftCrossEntropyGradient& k) {
@@ -190,6 +201,22 @@ void check(const AdamW& k) {
   alike(k.weight, k.gradient, k.exp_avg, k.exp_avg_sq);
   require(k.weight.dtype() != Dtype::bf16, "the optimizer works in the master dtype");
   expect(k.squared_norm, Dtype::fp64, {});
+}
+
+template <class K>
+void check(const Exact<K>& k) {
+  check(k.of, expect_limbs);
+  require(k.chunk > 0, "a chunk is empty");
+  if constexpr (std::is_same_v<K, Matmul>) {
+    require(k.of.k() % k.chunk == 0, "a chunk is cut off");
+  } else if constexpr (std::is_same_v<K, AttentionGradient>) {
+    require(k.of.dout.shape()[1] % k.chunk == 0, "a chunk is cut off");
+  }
+}
+
+void check(const RoundLimbs& k) {
+  alike(k.out);
+  expect_limbs(k.limbs, k.out.dtype(), k.out.shape());
 }
 
 using List = std::vector<Tensor>;
@@ -241,6 +268,11 @@ struct Inputs {
     return {k.dlosses, k.logits, k.max, k.sum_exp, k.weights};
   }
   List operator()(const AdamW& k) const { return {k.gradient, k.squared_norm}; }
+  List operator()(const RoundLimbs& k) const { return {k.limbs}; }
+  template <class K>
+  List operator()(const Exact<K>& k) const {
+    return (*this)(k.of);
+  }
 };
 
 struct Outputs {
@@ -261,6 +293,10 @@ struct Outputs {
   List operator()(const SoftCrossEntropy& k) const { return {k.losses}; }
   List operator()(const SoftCrossEntropyGradient& k) const { return {k.dlogits}; }
   List operator()(const AdamW& k) const { return {k.weight, k.exp_avg, k.exp_avg_sq}; }
+  template <class K>
+  List operator()(const Exact<K>& k) const {
+    return (*this)(k.of);
+  }
   List operator()(const auto& k) const { return {k.out}; }
 };
 

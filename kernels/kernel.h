@@ -12,6 +12,10 @@
 // in the master dtype, and each output is rounded once. T counts all leading dimensions together.
 namespace parity::kernel {
 
+// Products and attention may add up in any order that repeats, or in the CPU's. All the other
+// kernels that make no sum over tokens or the vocabulary give the same bits on every device anyway.
+enum class Order : std::uint8_t { any, fixed };
+
 struct Fill {
   Tensor out;
   double value = 0;
@@ -62,6 +66,10 @@ struct Matmul {
   bool transpose_a = false;
   bool transpose_b = false;
   bool accumulate = false;  // add to out
+  Order order = Order::any;
+
+  // The fixed order: a chain of fused multiply-adds over each slice of K, then the slices in turn.
+  static constexpr Index kSlice = 256;
 
   Index m() const { return transpose_a ? a.columns() : a.rows(); }
   Index k() const { return transpose_a ? a.rows() : a.columns(); }
@@ -114,6 +122,7 @@ struct AttentionMask {
 struct Attention {
   Tensor q, k, v, out, log_sum_exp /* master [B, heads, S] */;
   AttentionMask mask;
+  Order order = Order::any;  // fixed: each sum is one chain, by ascending index
 };
 
 // Attention over two sets of keys together, from that over each. All master.
@@ -196,6 +205,28 @@ struct AdamW {
   double lr = 0, beta1 = 0, beta2 = 0, eps = 0, weight_decay = 0, clip_norm = 0;
 };
 
+// The kernel K, with its sums in limbs (kernels/limbs.h). Where K adds to its output, so does this.
+//
+//   K                      In limbs  One term is
+//   Matmul                 out       the chain over `chunk` of K, or over a slice of a longer chunk
+//   AttentionGradient      dk, dv    the chain over gcd(chunk, kMostQueries) queries of one head
+//   EmbeddingGradient      dtable    a token's
+//   RmsNormWeightGradient  dweight   a token's
+//   SoftmaxSums            sum_exp   a logit's
+//   SoftCrossEntropy       losses    a logit's
+//   Total                  total     an element's
+template <class K>
+struct Exact {
+  K of;
+  Index chunk = 1;
+};
+inline constexpr Index kMostQueries = 8;
+
+// out = the totals of the limbs, each rounded to out's dtype
+struct RoundLimbs {
+  Tensor limbs, out;
+};
+
 }  // namespace parity::kernel
 
 namespace parity {
@@ -207,7 +238,11 @@ using Kernel = std::variant<
     kernel::Attention, kernel::MergeAttention, kernel::DropoutMask, kernel::AttentionGradient,
     kernel::Gelu, kernel::GeluGradient, kernel::SwiGlu, kernel::SwiGluGradient, kernel::RowMax,
     kernel::SoftmaxSums, kernel::TokenLosses, kernel::CrossEntropyGradient,
-    kernel::SoftCrossEntropy, kernel::SoftCrossEntropyGradient, kernel::AdamW>;
+    kernel::SoftCrossEntropy, kernel::SoftCrossEntropyGradient, kernel::AdamW,
+    kernel::Exact<kernel::Matmul>, kernel::Exact<kernel::AttentionGradient>,
+    kernel::Exact<kernel::EmbeddingGradient>, kernel::Exact<kernel::RmsNormWeightGradient>,
+    kernel::Exact<kernel::SoftmaxSums>, kernel::Exact<kernel::SoftCrossEntropy>,
+    kernel::Exact<kernel::Total>, kernel::RoundLimbs>;
 
 // Throws std::logic_error unless the shapes and dtypes fit together. Devices rely on it for bounds.
 void validate(const Kernel& kernel);

@@ -28,12 +28,16 @@ struct Flops {
     return 2 * static_cast<double>(a) * static_cast<double>(b);
   }
 
-  double operator()(const kernel::Matmul& k) const { return twice(k.out.elements(), k.k()); }
+  double operator()(const kernel::Matmul& k) const { return twice(k.m() * k.n(), k.k()); }
   // Two products, with masked keys counted too.
   double operator()(const kernel::Attention& k) const {
     return 2 * twice(k.q.elements(), k.k.shape()[1]);
   }
   double operator()(const kernel::AttentionGradient& k) const { return 2 * (*this)(k.forward); }
+  template <class K>
+  double operator()(const kernel::Exact<K>& k) const {
+    return (*this)(k.of);
+  }
   double operator()(const auto& /*k*/) const { return 0; }
 };
 

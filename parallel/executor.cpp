@@ -69,7 +69,7 @@ class Executor {
   void put_output(int s, int m, const Tensor& y) {
     if (is_last(s)) {
       const Site site{"loss", "total"};
-      rank_.launch(site, kernel::Total{y, work_.loss.running(site)});
+      launch_terms(rank_, site, kernel::Total{y, work_.loss.partial(site.scope)});
     } else {
       parcels_[{Direction::forward, s, m}] = {y};
     }

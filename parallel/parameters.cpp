@@ -25,7 +25,8 @@ Sum& Parameter::gradient() {
 
 Parameter& ParameterGroup::declare(const std::string& name, const Shape& shape, Split split) {
   const Box box = tensor_parallel_box(shape, split, rank_.tp());
-  return parameters_.emplace_back(rank_, WeightPart{name, box, split, model_.is_frozen(name)});
+  return parameters_.emplace_back(rank_, WeightPart{name, box, split, model_.is_frozen(name)},
+                                  model_.chunk_of(shape[split == Split::columns ? 1 : 0]));
 }
 
 void ParameterGroup::load(Shards& shards, int place, const StateSource& source) {
@@ -71,7 +72,8 @@ void ParameterGroup::reduce_gradients() {
       reductions.push_back(p.gradient_->reduce_scatter(site, fsdp));
       reduced.chunks.emplace_back(p.shard_, reductions.back().output);
     } else {
-      p.shard_->chunk_gradient().add({p.part_.name, "accumulate"}, p.gradient_->running(site));
+      p.shard_->chunk_gradient().add_partial({p.part_.name, "accumulate"},
+                                             p.gradient_->partial(site.scope));
     }
     p.gradient_.reset();
   }
@@ -84,7 +86,7 @@ void ParameterGroup::await_gradients() {
   if (!reducing_) return;
   rank_.await(reducing_->in_flight);
   for (const auto& [shard, chunk] : reducing_->chunks) {
-    shard->chunk_gradient().add({shard->name(), "accumulate"}, chunk);
+    shard->chunk_gradient().add_partial({shard->name(), "accumulate"}, chunk);
   }
   reducing_.reset();
 }

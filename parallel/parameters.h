@@ -7,10 +7,13 @@ namespace parity {
 // One use of a weight by a block: the rank's whole part, while it is gathered, and its gradient.
 class Parameter {
  public:
-  Parameter(Rank& rank, WeightPart part) : rank_(rank), part_(std::move(part)) {}
+  Parameter(Rank& rank, WeightPart part, Index chunk)
+      : rank_(rank), part_(std::move(part)), chunk_(chunk) {}
 
   const Box& box() const { return part_.box; }
   bool is_frozen() const { return part_.frozen; }
+  // Along the dimension that tp splits, the features that make one term of an exact sum.
+  Index chunk() const { return chunk_; }
   const Tensor& weight() const;
   Sum& gradient();
 
@@ -19,6 +22,7 @@ class Parameter {
 
   Rank& rank_;
   WeightPart part_;
+  Index chunk_;
   WeightShard* shard_ = nullptr;  // once loaded
   Tensor gathered_;
   std::optional<Sum> gradient_;

@@ -30,7 +30,7 @@ Axis join_axis(Communicator& communicator, const char* name,
 }  // namespace
 
 Rank::Rank(const Layout& layout, Device& device, Communicator& communicator)
-    : device_(device), communicator_(communicator), dtype_(layout.dtype) {
+    : device_(device), communicator_(communicator), dtype_(layout.dtype), is_exact_(layout.exact) {
   const Dimension tp{layout.tp, 1};
   const Dimension cp{layout.cp, tp.stride * tp.size};
   const Dimension fsdp{layout.fsdp, cp.stride * cp.size};
@@ -115,6 +115,11 @@ void Rank::await(const InFlight& in_flight) {
 void Rank::all_reduce(const Site& site, const Axis& axis, const Tensor& x, Reduction reduction) {
   if (axis.size() == 1) return;
   await(start(site, {{CallKind::all_reduce, site, axis.group, x, x, reduction}}));
+}
+
+Request Rank::reduce_scatter(const Site& site, const Axis& axis, const Tensor& x) {
+  const Tensor part = empty(x.dtype(), x.shape().with(0, x.shape()[0] / axis.size()));
+  return {CallKind::reduce_scatter, site, axis.group, x, part, Reduction::sum};
 }
 
 std::shared_ptr<const std::vector<double>> Rank::read_later(const std::vector<Tensor>& scalars) {

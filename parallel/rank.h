@@ -59,6 +59,8 @@ class Rank {
 
   Dtype working() const { return dtype_; }
   Dtype master() const { return master_dtype(dtype_); }
+  bool is_exact() const { return is_exact_; }
+  kernel::Order order() const { return is_exact_ ? kernel::Order::fixed : kernel::Order::any; }
 
   int step() const { return step_; }
   void begin_step(int step) { step_ = step; }
@@ -92,6 +94,9 @@ class Rank {
   // In place, and awaited.
   void all_reduce(const Site& site, const Axis& axis, const Tensor& x, Reduction reduction);
 
+  // The request that leaves this rank's part of the sum, along dimension 0, in its output.
+  Request reduce_scatter(const Site& site, const Axis& axis, const Tensor& x);
+
   // The values of fp64 scalars, which are there after the next synchronize().
   std::shared_ptr<const std::vector<double>> read_later(const std::vector<Tensor>& scalars);
 
@@ -104,6 +109,7 @@ class Rank {
   Device& device_;
   Communicator& communicator_;
   Dtype dtype_;
+  bool is_exact_;
   Axis pp_, fsdp_, cp_, tp_, replicas_, sequence_;
   int data_ranks_ = 1;
   int data_index_ = 0;

@@ -45,7 +45,9 @@ void RecordingCommunicator::issue(std::span<const Request> requests) {
 }
 
 void OverlapRecorder::launch(Stream stream, const Site& site, const Kernel& kernel) {
-  if (std::holds_alternative<kernel::Matmul>(kernel)) ++products_;
+  if (std::holds_alternative<kernel::Matmul>(kernel) ||
+      std::holds_alternative<kernel::Exact<kernel::Matmul>>(kernel))
+    ++products_;
   inner().launch(stream, site, kernel);
 }
 

@@ -26,7 +26,7 @@ std::vector<Tensor> WeightShard::state() const {
   return tensors;
 }
 
-Tensor WeightShard::gradient() { return unpadded(chunk_gradient().running({name(), "gradient"})); }
+Tensor WeightShard::gradient() { return unpadded(chunk_gradient().total(name())); }
 
 void WeightShard::finish_update() {
   working_chunk_ = rank_.cast({name(), "cast"}, chunks_.front(), rank_.working());
@@ -72,10 +72,10 @@ void Shards::exchange_gradient(WeightShard& tied, const Tie& tie) {
   const Axis& pp = rank_.pp();
   const int other = pp.index == tie.first_holder ? tie.last_holder : tie.first_holder;
   const Site site{tied.name(), "exchange_tied"};
-  const Tensor own = tied.chunk_gradient().running(site);
+  const Tensor own = tied.chunk_gradient().partial(site.scope);
   const Tensor theirs = rank_.empty_like(own);
   rank_.await(rank_.start(site, {pp.send(site, own, other), pp.receive(site, theirs, other)}));
-  tied.chunk_gradient().add({tied.name(), "add_tied"}, theirs);
+  tied.chunk_gradient().add_partial({tied.name(), "add_tied"}, theirs);
 }
 
 bool Shards::is_first_copy_in_replica(const WeightShard& shard) const {
@@ -90,11 +90,12 @@ Tensor Shards::squared_gradient_norm() {
   for (WeightShard* shard : trained()) {
     if (!is_first_copy_in_replica(*shard)) continue;
     const Site site{shard->name(), "squared_norm"};
-    rank_.launch(site, kernel::Total{shard->gradient(), squares.running(site), true});
+    launch_terms(rank_, site, kernel::Total{shard->gradient(), squares.partial(site.scope), true});
   }
   squares.all_reduce({"grad_norm", "all_reduce_tp"}, rank_.tp());
   squares.all_reduce({"grad_norm", "all_reduce_fsdp"}, rank_.fsdp());
-  return squares.all_reduce({"grad_norm", "all_reduce_pp"}, rank_.pp());
+  squares.all_reduce({"grad_norm", "all_reduce_pp"}, rank_.pp());
+  return squares.total("grad_norm");
 }
 
 void Shards::save(const Path& folder, int ranks) {

@@ -75,15 +75,15 @@ class Trainer {
   Totals validate() {
     const BatchSource& batches = *job_.batches;
     Sum loss(rank_, Dtype::fp64, {});
-    Sum terms(rank_, Dtype::fp64, {});
+    Tensor terms;
     for (int i = 0; i < batches.validation_batches(); ++i) {
       const Lazy<Batch> batch([&] { return batches.validation(i, rows_); });
       const std::vector<Microbatch> microbatches = microbatches_of(batch, i);
-      terms.add({"val_loss", "add_labels"}, own_terms("val_loss", microbatches));
+      const Tensor more = own_terms("val_loss", microbatches);
+      terms = terms ? rank_.add({"val_loss", "add_labels"}, terms, more) : more;
       execute(rank_, stages_, job_.schedules.validation, {microbatches, {}, loss}, observer_);
     }
-    return rank_.read_later(
-        {total_loss("val_loss", loss), total_terms("val_loss", terms.running({"val_loss"}))});
+    return rank_.read_later({total_loss("val_loss", loss), total_terms("val_loss", terms)});
   }
 
   std::vector<Microbatch> microbatches_of(const Lazy<Batch>& batch,
@@ -116,7 +116,8 @@ class Trainer {
   Tensor total_loss(std::string_view scope, Sum& loss) {
     loss.all_reduce({scope, "all_reduce_fsdp"}, rank_.fsdp());
     loss.all_reduce({scope, "all_reduce_replicas"}, rank_.replicas());
-    return loss.all_reduce({scope, "all_reduce_pp"}, rank_.pp());
+    loss.all_reduce({scope, "all_reduce_pp"}, rank_.pp());
+    return loss.total(scope);
   }
 
   void update(WeightShard& shard, const Tensor& squared_norm) {

@@ -57,10 +57,10 @@ Layout read_layout(Settings keys) {
   layout.tp_overlap = keys.take_flag("tp_overlap");
   layout.sp = keys.take_flag("sp") || layout.tp_overlap;
   layout.recompute = keys.take_flag("recompute");
+  layout.exact = keys.take_flag("exact");
   if (const auto dtype = keys.take("dtype")) layout.dtype = read_dtype(*dtype);
   read_choice("device", kDeviceNames, layout.device);
   read_choice("transport", kTransportNames, layout.transport);
-  keys.take_unimplemented("exact", "false", "layout-independent sums");
   keys.reject_unknown();
   return layout;
 }
@@ -92,6 +92,9 @@ Case read_case(Settings keys) {
     changed.schedule_file = file;
   if (changed.dtype != one.layout.dtype) {
     changes->reject("changes the dtype", "a run's limits are those of one dtype; remove the key");
+  }
+  if (changed.exact != one.layout.exact) {
+    changes->reject("changes exact", "a run is exact in all its steps or in none; remove the key");
   }
   if (changed == one.layout) return one;
   resume.layout = changed;

@@ -23,6 +23,7 @@ class DataReader {
     read_text_keys();
     read_unlabelled_rows();
     read_images();
+    read_exact_chunk();
     table_.reject_unknown();
     return data_;
   }
@@ -108,6 +109,15 @@ class DataReader {
                       data_.seq_len, data_.images_per_row, patches, longest),
           "each placeholder becomes its image's patches; raise it");
     }
+  }
+
+  void read_exact_chunk() {
+    const auto chunk = table_.take("exact_chunk");
+    if (!chunk) return;
+    data_.exact_chunk = chunk->integer(1, kMaxRowsOrPositions);
+    if (data_.positions() % data_.chunk() == 0) return;
+    chunk->reject(fmt::format("does not divide a row's {} positions", data_.positions()),
+                  "choose a divisor, or remove the key");
   }
 
   Settings table_;

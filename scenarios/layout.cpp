@@ -73,6 +73,7 @@ std::string name_of(const Layout& layout) {
   word(layout.cp_method != usual.cp_method, name_of(layout.cp_method));
   word(layout.sp, layout.tp_overlap ? "tp_overlap" : "sp");
   word(layout.recompute, "recompute");
+  word(layout.exact, "exact");
   word(layout.device != usual.device, name_of(layout.device));
   word(layout.transport != usual.transport, name_of(layout.transport));
   return name.append(name_of(layout.dtype));
@@ -93,6 +94,7 @@ std::string to_json(const Layout& layout) {
                               {"sp", layout.sp},
                               {"tp_overlap", layout.tp_overlap},
                               {"recompute", layout.recompute},
+                              {"exact", layout.exact},
                               {"dtype", name_of(layout.dtype)},
                               {"device", name_of(layout.device)},
                               {"transport", name_of(layout.transport)}};

@@ -57,6 +57,7 @@ struct Layout {
   bool sp = false;
   bool tp_overlap = false;  // only with sp
   bool recompute = false;
+  bool exact = false;  // the same bits as every other exact layout of this dtype
   Dtype dtype = Dtype::fp32;
   DeviceKind device = DeviceKind::cpu;
   TransportKind transport = TransportKind::local;

@@ -94,6 +94,9 @@ class Search {
     } else if (key == "layers_per_stage") {
       layout.layers_per_stage.clear();
       add(from, layout, key, "no layers_per_stage", kCostOfDropping);
+    } else if (key == "exact") {
+      layout.exact = false;
+      add(from, layout, key, "exact = false", kCostOfDropping);
     } else if (key == "transport") {
       layout.transport = TransportKind::local;
       add(from, layout, key, "transport = \"local\"", kCostOfDropping);

@@ -252,12 +252,58 @@ Found layers_obstacle(const Layout& layout, const Workload& workload) {
       "each stage holds a layer; lower pp or stages_per_rank, or add layers"};
 }
 
+Found feature_chunk_obstacle(const Layout& layout, const Workload& workload) {
+  if (!layout.exact) return {};
+  const ModelConfig& model = workload.model;
+  std::vector<std::pair<const char*, Index>> widths{{"intermediate_size", model.intermediate_size},
+                                                    {"vocab_size", model.vocab_size}};
+  if (model.family == Family::llava) {
+    widths.insert(widths.end(), {{"hidden_size", model.hidden_size},
+                                 {"vision_intermediate_size", model.encoder().intermediate_size}});
+  }
+  for (const auto& [key, width] : widths) {
+    if (width % layout.tp == 0) continue;
+    return Obstacle{
+        {"tp"},
+        fmt::format("exact sums {} = {} in chunks of {}, and tp = {} splits one: it "
+                    "gives a rank {}",
+                    key, width, model.chunk_of(width), layout.tp, ceil_div(width, layout.tp)),
+        fmt::format("make {} a multiple of {}", key, layout.tp)};
+  }
+  return {};
+}
+
+Found position_chunk_obstacle(const Layout& layout, const Workload& workload) {
+  // A limb takes 2²² terms, and a token may give a weight's gradient several.
+  constexpr Index kMostTokens = Index{1} << 20;
+  if (!layout.exact) return {};
+  const DataConfig& data = workload.data;
+  if (const Index tokens = data.global_batch * data.positions(); tokens > kMostTokens) {
+    return Obstacle{
+        {"exact"},
+        fmt::format("exact sums up to {} tokens, and a step has {}", kMostTokens, tokens),
+        "lower global_batch or seq_len"};
+  }
+  // With sp, EAGLE's first product sees only the rank's own positions.
+  const bool splits_again = layout.sp && workload.model.family == Family::eagle;
+  const Index run = data.positions() / std::lcm(layout.cp > 1 ? 2 * layout.cp : 1,
+                                                splits_again ? layout.cp * layout.tp : 1);
+  if (run % data.chunk() == 0) return {};
+  const Product parts{{"cp", layout.cp}, {"tp", splits_again ? layout.tp : 1}};
+  return Obstacle{
+      parts.keys,
+      fmt::format("exact sums positions in chunks of {}, and {} splits one: it cuts a "
+                  "row after every {}",
+                  data.chunk(), parts.text, run),
+      fmt::format("set data.exact_chunk = {}, which is slower", std::gcd(run, data.chunk()))};
+}
+
 }  // namespace
 
 std::optional<Obstacle> find_obstacle(const Layout& layout, const Workload& workload) {
-  for (const auto find :
-       {backend_obstacle, size_obstacle, family_obstacle, heads_obstacle, file_obstacle,
-        rows_obstacle, positions_obstacle, layers_obstacle, schedule_obstacle}) {
+  for (const auto find : {backend_obstacle, size_obstacle, family_obstacle, heads_obstacle,
+                          file_obstacle, rows_obstacle, positions_obstacle, layers_obstacle,
+                          schedule_obstacle, feature_chunk_obstacle, position_chunk_obstacle}) {
     if (Found obstacle = find(layout, workload)) return obstacle;
   }
   return std::nullopt;

@@ -39,6 +39,7 @@ TomlKeys toml_keys(const Layout& layout) {
           {"sp", plain(layout.sp)},
           {"tp_overlap", plain(layout.tp_overlap)},
           {"recompute", plain(layout.recompute)},
+          {"exact", plain(layout.exact)},
           {"dtype", toml_text(name_of(layout.dtype))},
           {"device", toml_text(name_of(layout.device))},
           {"transport", toml_text(name_of(layout.transport))}};

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <set>
 #include <string>
@@ -62,6 +63,8 @@ struct ModelConfig {
   std::string head_weight() const {
     return tie_word_embeddings ? "model.embed_tokens.weight" : "lm_head.weight";
   }
+  // Of a width that tp splits, the features that make one term of an exact sum.
+  Index chunk_of(Index width) const { return width / std::gcd(width, num_key_value_heads); }
   // EAGLE also freezes its base model.
   bool is_frozen(const std::string& weight) const;
 
@@ -77,9 +80,13 @@ struct DataConfig {
   std::set<Index> unlabelled_rows;
   Index images_per_row = 0;  // at most
   std::optional<Index> decoder_seq_len;
+  std::optional<Index> exact_chunk;
 
   // Of a row, as the decoder sees it.
   Index positions() const { return decoder_seq_len.value_or(seq_len); }
+
+  // The positions that make one term of an exact sum. By default an eighth of a row, for cp ≤ 4.
+  Index chunk() const { return exact_chunk.value_or(positions() / std::gcd(positions(), 8)); }
 };
 
 struct TrainingConfig {

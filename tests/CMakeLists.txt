@@ -27,6 +27,7 @@ parity_test(unit_tests LINKS parity_nvidia SOURCES
   core/concurrency_test.cpp core/data_test.cpp
   harness/any_layout_test.cpp harness/faults_test.cpp harness/layouts_test.cpp
   harness/tampering_test.cpp
+  kernels/arithmetic_test.cpp
   parallel/checkpoint_test.cpp parallel/footprint_test.cpp parallel/referee_test.cpp
   parallel/schedule_test.cpp parallel/wire_test.cpp
   reference/pytorch_test.cpp
@@ -46,7 +47,8 @@ parity_test(derivative_tests SOURCES reference/derivatives_test.cpp
             LINKS parity_nvidia Eigen3::Eigen)
 
 add_library(conformance OBJECT
-            kernels/attention_test.cpp kernels/conformance_test.cpp parallel/conformance_test.cpp)
+            kernels/attention_test.cpp kernels/conformance_test.cpp kernels/exact_test.cpp
+            parallel/conformance_test.cpp)
 target_link_libraries(conformance PRIVATE test_support Eigen3::Eigen)
 parity_test(conformance_tests LINKS conformance parity_nvidia)
 

@@ -21,7 +21,7 @@ std::optional<Path> folder_of_only_case(const Path& out) {
 
 }  // namespace
 
-CaseResult CommitTester::test(const Selection& selection, const Path& folder) const {
+CaseResult CommitTester::test(const Selection& selection, const Path& folder) {
   const Path log = folder / "build.log";
   if (const auto fate = recipe_.build ? execute({"sh", "-c", *recipe_.build}, log) : std::nullopt) {
     throw InputError(
@@ -34,13 +34,23 @@ CaseResult CommitTester::test(const Selection& selection, const Path& folder) co
   for (const Case& one : scenario.cases) {
     if (one.skipped) continue;
     CaseResult result = scenario.trainer
-                            ? bench.run(one, folder / one.name, {}, false)
+                            ? bench.run(one, folder / one.name, {}, one.layout.exact)
                             : run_built_engine(scenario, one, bench, folder / one.name);
+    if (one.layout.exact) hold_to_first_bits(result);
     if (result.verdict() == Verdict::fail) return result;
     if (!worst || worst->verdict() == Verdict::pass) worst = std::move(result);
   }
   if (!worst) throw InputError({source_.path, "every chosen case is impossible", "choose another"});
   return *worst;
+}
+
+void CommitTester::hold_to_first_bits(CaseResult& result) {
+  if (!result.traces) return;
+  if (const auto known = standards_.find(result.name); known != standards_.end()) {
+    known->second.enforce(result, *result.traces);
+  } else if (result.verdict() == Verdict::pass) {
+    standards_.try_emplace(result.name, result, *result.traces, "the commit given as --good");
+  }
 }
 
 // Gives how it ended, unless that was well.

@@ -23,10 +23,12 @@ class CommitTester {
 
   // The first chosen case that fails, else the first that does not pass, else any. Its files go
   // into `folder`, which is empty. Throws InputError if the commit cannot be tested at all.
-  CaseResult test(const Selection& selection, const Path& folder) const;
+  // An exact case must keep the bits that it had when it first passed.
+  CaseResult test(const Selection& selection, const Path& folder);
 
  private:
   std::optional<std::string> execute(std::vector<std::string> arguments, const Path& log) const;
+  void hold_to_first_bits(CaseResult& result);
   CaseResult run_built_engine(const Scenario& scenario, const Case& one, Bench& bench,
                               const Path& folder) const;
 
@@ -34,6 +36,7 @@ class CommitTester {
   Recipe recipe_;
   Path worktree_;
   Workshop& workshop_;
+  std::map<std::string, Standard> standards_;  // by case
 };
 
 }  // namespace parity

@@ -35,17 +35,21 @@ ScenarioSource moved_into(const Path& worktree, const Path& root, ScenarioSource
 
 class Bisection {
  public:
-  Bisection(const CommitTester& tester, Selection selection, Progress& progress,
-            const Path& scratch)
+  Bisection(CommitTester& tester, Selection selection, Progress& progress, const Path& scratch)
       : tester_(tester),
         selection_(std::move(selection)),
         progress_(progress),
         scratch_(scratch),
         git_(worktree_in(scratch), scratch / "git.log") {}
 
-  void run(const std::string& good, const std::string& bad) {
+  // The bad commit narrows the cases to one, so it goes first, unless the good one sets the bits.
+  void run(const std::string& good, const std::string& bad, bool has_exact_case) {
+    const auto require_good = [&] {
+      require(good, "--good", "good", "name an earlier commit, at which the case passes");
+    };
+    if (has_exact_case) require_good();
     require(bad, "--bad", "bad", "name a commit at which a case fails");
-    require(good, "--good", "good", "name an earlier commit, at which the case passes");
+    if (!has_exact_case) require_good();
     git_.run({"bisect", "start", "--no-checkout", bad, good, "--"});
     while (true) {
       const std::string next = git_.run({"rev-parse", "BISECT_HEAD"});
@@ -118,7 +122,7 @@ class Bisection {
     failure = std::move(result);
   }
 
-  const CommitTester& tester_;
+  CommitTester& tester_;
   Selection selection_;
   Progress& progress_;
   const Path& scratch_;
@@ -154,14 +158,15 @@ RunResult bisect_history(const Scenario& scenario, const Selection& selection,
   }
   checkout.run({"worktree", "add", "--quiet", "--detach", worktree_in(scratch), bad});
 
-  const CommitTester tester(moved_into(worktree_in(scratch), root, scenario.source), recipe,
-                            worktree_in(scratch), workshop);
+  CommitTester tester(moved_into(worktree_in(scratch), root, scenario.source), recipe,
+                      worktree_in(scratch), workshop);
   Bisection bisection(tester, selection, workshop.progress, scratch);
-  bisection.run(good, bad);
+  const std::vector<Case>& cases = chosen.scenario.cases;
+  bisection.run(good, bad,
+                std::ranges::any_of(cases, [](const Case& one) { return one.layout.exact; }));
 
   RunResult result{.cases = {bisection.failure.value()}, .history = bisection.history};
   CaseResult& failure = result.cases.front();
-  const std::vector<Case>& cases = chosen.scenario.cases;
   failure.command = command_for(
       "run", scenario, *std::ranges::find(cases, failure.name, &Case::name), workshop.options);
   keep_traces(failure, workshop.options.out);

@@ -84,6 +84,7 @@ class Simplifier {
     change("sp", [](Layout& layout) { layout.sp = layout.tp_overlap = false; });
     change("cp_method = all_gather", [](Layout& layout) { layout.cp_method = CpMethod::ring; });
     change("recompute", [](Layout& layout) { layout.recompute = false; });
+    change("exact", [](Layout& layout) { layout.exact = false; });
   }
 
   void drop_workload_features() {

@@ -1,7 +1,8 @@
 #include <limits>
+#include <numeric>
 
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/support.h"
+#include "kernels/cpu/limb_lanes.h"
 #include "kernels/cpu/tiles.h"
 
 // A task takes one key/value head of one sequence, and its queries a panel at a time. Scores are
@@ -198,7 +199,7 @@ void forward(const Problem<T>& p, Index sequence, Index kv_head) {
       }
       R* const log_sum_exp = p.statistics(sequence, head, queries);
       for (Index i = 0; i < std::min(kLanes<R>, queries.size - lane); ++i) {
-        log_sum_exp[lane + i] = largest[i] * p.scale + std::log(sums[half][i]);
+        log_sum_exp[lane + i] = largest[i] * p.scale + elementary::log(sums[half][i]);
       }
       sums[half] = sums[half] == 0 ? splat(R{1}) : sums[half];
     }
@@ -214,15 +215,80 @@ void forward(const Problem<T>& p, Index sequence, Index kv_head) {
   });
 }
 
-template <class T>
+// The gradient [key, d] of one head's keys or values, as it adds up over the queries.
+template <class T, class R = Real<T>>
+class RoundedSums {
+ public:
+  using Stored = T;
+
+  RoundedSums(const Problem<T>& p, Index /*chunk*/)
+      : p_(p), sums_(p.keys, in_whole_vectors<R>(p.d)) {
+    std::fill_n(sums_.data, p.keys * sums_.row_stride, R{0});
+  }
+
+  // += weights [key, query] · rows [query, d]
+  void add(Strided<const R> weights, Strided<const R> rows, Range keys, Index queries) {
+    multiply(weights, rows, sums_.from(keys.begin, 0), keys.size, sums_.row_stride, queries,
+             Write::add);
+  }
+
+  void write_to(Strided<T> out) const { copy_matrix<R, T>(sums_, out, p_.keys, p_.d); }
+
+ private:
+  const Problem<T>& p_;
+  Scratch<R> sums_;
+};
+
+template <class T, class R = Real<T>>
+class ExactSums {
+ public:
+  using Stored = double;
+
+  ExactSums(const Problem<T>& p, Index chunk)
+      : p_(p),
+        queries_in_term_(std::gcd(chunk, kernel::kMostQueries)),
+        vectors_(ceil_div(p.d, kLanes<R>)),
+        terms_(p.keys, vectors_ * kLanes<R>),
+        sums_(p.keys * vectors_) {}
+
+  void add(Strided<const R> weights, Strided<const R> rows, Range keys, Index queries) {
+    LimbLanes<R>* const sums = sums_.data() + keys.begin * vectors_;
+    for (Index first = 0; first < queries; first += queries_in_term_) {
+      multiply(weights.from(0, first), rows.from(first, 0), terms_, keys.size, terms_.row_stride,
+               queries_in_term_, Write::replace);
+      for (Index i = 0; i < keys.size * vectors_; ++i)
+        sums[i].add(load(terms_.data + i * kLanes<R>));
+    }
+  }
+
+  void write_to(Strided<double> out) const {
+    for (Index key = 0; key < p_.keys; ++key) {
+      std::fill_n(&out(key, 0), limbs::kCount * p_.d, 0.0);
+      for_vectors<R>(0, p_.d, [&](Index i, Index n) {
+        sums_[key * vectors_ + i / kLanes<R>].add_to(&out(key, i), p_.d, n);
+      });
+    }
+  }
+
+ private:
+  const Problem<T>& p_;
+  Index queries_in_term_;
+  Index vectors_;  // in a row
+  Scratch<R> terms_;
+  std::vector<LimbLanes<R>> sums_;
+};
+
+template <class T, class Sums>
 struct Gradients {
   Heads<const T> dout;
-  Heads<T> dq, dk, dv;
+  Heads<T> dq;
+  Heads<typename Sums::Stored> dk, dv;
+  Index chunk;
 };
 
 // With P = exp(scale · scores − log_sum_exp): dscores = scale · P ∘ (dP − dout · out).
-template <class T>
-void backward(const Problem<T>& p, const Gradients<T>& g, Index sequence, Index kv_head) {
+template <class T, class Sums>
+void backward(const Problem<T>& p, const Gradients<T, Sums>& g, Index sequence, Index kv_head) {
   using R = Real<T>;
   const Index wide = in_whole_vectors<R>(p.d);
   const Scratch<R> keys = dense(p.k.of(sequence, kv_head), p.keys, p.d);
@@ -232,10 +298,8 @@ void backward(const Problem<T>& p, const Gradients<T>& g, Index sequence, Index 
   const Scratch<R> rows(kPanel<R>, wide);
   const Scratch<R> probabilities(p.keys, kPanel<R>);
   const Scratch<R> dscores(p.keys, kPanel<R>);
-  const Scratch<R> dk(p.keys, wide);
-  const Scratch<R> dv(p.keys, wide);
-  std::fill_n(dk.data, p.keys * wide, R{0});
-  std::fill_n(dv.data, p.keys * wide, R{0});
+  Sums dk(p, g.chunk);
+  Sums dv(p, g.chunk);
 
   p.for_each_panel(kv_head, [&](Index head, Range queries) {
     const Strided<const T> q = p.q.of(sequence, head);
@@ -270,13 +334,24 @@ void backward(const Problem<T>& p, const Gradients<T>& g, Index sequence, Index 
     copy_matrix<R, T>(panel.transposed(), g.dq.of(sequence, head).from(queries.begin, 0),
                       queries.size, p.d);
     pack(q.from(queries.begin, 0), rows, queries.size, p.d, wide);
-    multiply(dscores, rows, dk.from(first, 0), visible, wide, queries.size, Write::add);
+    dk.add(dscores, rows, own.keys, queries.size);
     pack(dout.from(queries.begin, 0), rows, queries.size, p.d, wide);
     own.drop(probabilities);
-    multiply(probabilities, rows, dv.from(first, 0), visible, wide, queries.size, Write::add);
+    dv.add(probabilities, rows, own.keys, queries.size);
   });
-  copy_matrix<R, T>(dk, g.dk.of(sequence, kv_head), p.keys, p.d);
-  copy_matrix<R, T>(dv, g.dv.of(sequence, kv_head), p.keys, p.d);
+  dk.write_to(g.dk.of(sequence, kv_head));
+  dv.write_to(g.dv.of(sequence, kv_head));
+}
+
+template <class T, class Sums>
+void differentiate(const kernel::AttentionGradient& k, Index chunk, ThreadPool& pool) {
+  using Stored = Sums::Stored;
+  const Problem<T> problem(k.forward);
+  const Gradients<T, Sums> gradients{Heads<const T>(k.dout), Heads<T>(k.dq), Heads<Stored>(k.dk),
+                                     Heads<Stored>(k.dv), chunk};
+  problem.for_each_task(pool, [&](Index sequence, Index kv_head) {
+    backward(problem, gradients, sequence, kv_head);
+  });
 }
 
 }  // namespace
@@ -290,14 +365,13 @@ void run(const kernel::Attention& k, ThreadPool& pool) {
 }
 
 void run(const kernel::AttentionGradient& k, ThreadPool& pool) {
-  with_type(k.dout.dtype(), [&]<class T>(T /*type*/) {
-    const Problem<T> problem(k.forward);
-    const Gradients<T> gradients{Heads<const T>(k.dout), Heads<T>(k.dq), Heads<T>(k.dk),
-                                 Heads<T>(k.dv)};
-    problem.for_each_task(pool, [&](Index sequence, Index kv_head) {
-      backward(problem, gradients, sequence, kv_head);
-    });
-  });
+  with_type(k.dout.dtype(),
+            [&]<class T>(T /*type*/) { differentiate<T, RoundedSums<T>>(k, 0, pool); });
+}
+
+void run(const kernel::Exact<kernel::AttentionGradient>& k, ThreadPool& pool) {
+  with_type(k.of.dout.dtype(),
+            [&]<class T>(T /*type*/) { differentiate<T, ExactSums<T>>(k.of, k.chunk, pool); });
 }
 
 }  // namespace parity::cpu

@@ -58,7 +58,7 @@ void run(const kernel::TokenLosses& k, ThreadPool& /*pool*/) {
     const R* label_logit = data<R>(k.label_logit);
     R* losses = data<R>(k.losses);
     for (Index t = 0; t < k.losses.elements(); ++t) {
-      losses[t] = labels[t] < 0 ? 0 : std::log(sum_exp[t]) - label_logit[t];
+      losses[t] = labels[t] < 0 ? 0 : elementary::log(sum_exp[t]) - label_logit[t];
     }
   });
 }
@@ -102,7 +102,7 @@ void run(const kernel::SoftCrossEntropy& k, ThreadPool& pool) {
       const Index teacher = t * slots;
       losses[t] = 0;
       for (Index row = teacher + 1; row < teacher + slots; ++row) {
-        const R log_sum = std::log(sum_exp[row]);
+        const R log_sum = elementary::log(sum_exp[row]);
         Vec<T> sum{};
         for_vectors<T>(0, width, [&](Index i, Index n) {
           const Vec<T> odds = exp(load(logits + teacher * width + i, n) - row_max[teacher]);

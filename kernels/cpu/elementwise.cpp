@@ -118,8 +118,7 @@ void run(const kernel::Total& k, ThreadPool& pool) {
     for_spans(pool, k.x.elements(), kElementsPerTask, [&](Index begin, Index end) {
       F64x4 sum{};
       for_vectors<double>(begin, end, [&](Index i, Index n) {
-        F64x4 wide{};
-        for (Index lane = 0; lane < n; ++lane) wide[lane] = static_cast<Real<T>>(x[i + lane]);
+        const F64x4 wide = load_wide(x + i, n);
         sum += k.squares ? wide * wide : wide;
       });
       partial[begin / kElementsPerTask] = sum_lanes(sum);

@@ -42,9 +42,19 @@ void run(const kernel::SoftCrossEntropyGradient& k, ThreadPool& pool);
 
 // matmul.cpp
 void run(const kernel::Matmul& k, ThreadPool& pool);
+void run(const kernel::Exact<kernel::Matmul>& k, ThreadPool& pool);
 
 // attention.cpp
 void run(const kernel::Attention& k, ThreadPool& pool);
 void run(const kernel::AttentionGradient& k, ThreadPool& pool);
+void run(const kernel::Exact<kernel::AttentionGradient>& k, ThreadPool& pool);
+
+// limb_sums.cpp
+void run(const kernel::Exact<kernel::EmbeddingGradient>& k, ThreadPool& pool);
+void run(const kernel::Exact<kernel::RmsNormWeightGradient>& k, ThreadPool& pool);
+void run(const kernel::Exact<kernel::SoftmaxSums>& k, ThreadPool& pool);
+void run(const kernel::Exact<kernel::SoftCrossEntropy>& k, ThreadPool& pool);
+void run(const kernel::Exact<kernel::Total>& k, ThreadPool& pool);
+void run(const kernel::RoundLimbs& k, ThreadPool& pool);
 
 }  // namespace parity::cpu

@@ -1,7 +1,7 @@
 #include <optional>
 
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/support.h"
+#include "kernels/cpu/limb_lanes.h"
 #include "kernels/cpu/tiles.h"
 
 namespace parity::cpu {
@@ -10,7 +10,7 @@ namespace {
 // A task computes one block of the result, through slices of K whose panels fit the L1 cache.
 constexpr Index kBlockRows = 132;
 constexpr Index kBlockColumns = 256;
-constexpr Index kSliceDepth = 256;
+constexpr Index kSliceDepth = kernel::Matmul::kSlice;
 
 template <class T>
 Strided<const T> operand(const Tensor& tensor, bool transposed) {
@@ -71,7 +71,50 @@ void matmul(const kernel::Matmul& k, ThreadPool& pool) {
   });
 }
 
+// A task's sums stay in the L1 cache through all the chunks, one panel at a time.
+template <class T>
+void exact_matmul(const kernel::Matmul& k, Index chunk, ThreadPool& pool) {
+  using R = Real<T>;
+  constexpr Index kRows = 48;
+  const Strided<const T> a = operand<T>(k.a, k.transpose_a);
+  const Strided<const T> b = operand<T>(k.b, k.transpose_b);
+  const limbs::View out = limbs_in(k.out);
+  const Index depth = k.k();
+
+  for_spans(pool, k.m(), kRows, [&](Index row, Index end) {
+    const Index m = end - row;
+    const Scratch<R> left(m, depth);
+    copy_matrix(a.from(row, 0), left, m, depth);
+    if (!k.accumulate) std::fill_n(out.at(row * k.n()), m * k.out.columns(), 0.0);
+    const Scratch<R> panel(depth, kPanel<R>);
+    const Scratch<R> terms(m, kPanel<R>);
+    for (Index column = 0; column < k.n(); column += kPanel<R>) {
+      const Index columns = std::min(kPanel<R>, k.n() - column);
+      pack(b.from(0, column), panel, depth, columns, kPanel<R>);
+      LimbLanes<R> sums[2 * kRows];
+      for (Index first = 0; first < depth;) {
+        const Index length = std::min(kSliceDepth, chunk - first % chunk);
+        multiply(left.from(0, first), panel.from(first, 0), terms, m, kPanel<R>, length,
+                 Write::replace);
+        for (Index i = 0; i < 2 * m; ++i) sums[i].add(load(terms.data + i * kLanes<R>));
+        first += length;
+      }
+      for (Index i = 0; i < m; ++i) {
+        double* const high = out.data + (row + i) * k.out.columns() + column;
+        for_vectors<R>(0, columns, [&](Index j, Index n) {
+          sums[2 * i + j / kLanes<R>].add_to(high + j, out.width, n);
+        });
+      }
+    }
+  });
+}
+
 }  // namespace
+
+void run(const kernel::Exact<kernel::Matmul>& k, ThreadPool& pool) {
+  if (k.of.out.elements() == 0) return;
+  with_type(k.of.a.dtype(), [&]<class T>(T /*type*/) { exact_matmul<T>(k.of, k.chunk, pool); });
+}
 
 void run(const kernel::Matmul& k, ThreadPool& pool) {
   if (k.k() == 0) return k.accumulate ? void() : run(kernel::Fill{k.out, 0}, pool);

@@ -50,12 +50,10 @@ void run(const kernel::RmsNorm& k, ThreadPool& pool) {
     R* inverse_rms = data<R>(k.inverse_rms);
     for_rows(pool, k.x, [=](Index t) {
       const Index row = t * width;
-      Vec<T> squares{};
-      for_vectors<T>(0, width, [&](Index i, Index n) {
-        squares = fma(load(x + row + i, n), load(x + row + i, n), squares);
+      const R squares = sum_as_a_warp<T>(width, [&](Vec<T> sum, Index i, Index n) {
+        return fma(load(x + row + i, n), load(x + row + i, n), sum);
       });
-      const R scale = inverse_rms[t] =
-          1 / std::sqrt(sum_lanes(squares) / static_cast<R>(width) + eps);
+      const R scale = inverse_rms[t] = 1 / std::sqrt(squares / static_cast<R>(width) + eps);
       for_vectors<T>(0, width, [&](Index i, Index n) {
         store(out + row + i, load(x + row + i, n) * scale * load(weight + i, n), n);
       });
@@ -78,11 +76,11 @@ void run(const kernel::RmsNormInputGradient& k, ThreadPool& pool) {
       const auto g = [&](Index i, Index n) {
         return load(dout + row + i, n) * load(weight + i, n);
       };
-      Vec<T> dot{};
-      for_vectors<T>(0, width,
-                     [&](Index i, Index n) { dot = fma(g(i, n), load(x + row + i, n), dot); });
+      const R dot = sum_as_a_warp<T>(width, [&](Vec<T> sum, Index i, Index n) {
+        return fma(g(i, n), load(x + row + i, n), sum);
+      });
       const R s = inverse_rms[t];
-      const R along_x = s * s * sum_lanes(dot) / static_cast<R>(width);
+      const R along_x = s * s * dot / static_cast<R>(width);
       for_vectors<T>(0, width, [&](Index i, Index n) {
         store(dx + row + i, s * (g(i, n) - load(x + row + i, n) * along_x), n);
       });
@@ -172,7 +170,7 @@ void run(const kernel::MergeAttention& k, ThreadPool& pool) {
       const Vec<R> weights = exp(Vec<R>{a_log_sum_exp[at], b_log_sum_exp[at]} - shift);
       const R sum = weights[0] + weights[1];
       const Vec<R> shares = weights / (sum == 0 ? 1 : sum);
-      log_sum_exp[at] = shift + std::log(sum);
+      log_sum_exp[at] = shift + elementary::log(sum);
       for_vectors<R>(row * d, (row + 1) * d, [&](Index i, Index n) {
         store(out + i, shares[0] * load(a + i, n) + shares[1] * load(b + i, n), n);
       });

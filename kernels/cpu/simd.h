@@ -1,18 +1,18 @@
 #pragma once
 
-#include <array>
+#include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <numbers>
 
 #if defined(__FMA__)
 #include <immintrin.h>
 #endif
 
 #include "kernels/dispatch.h"
+#include "kernels/elementary.h"
 
 // 256-bit vectors through the compiler's vector types. Multiply-adds are fused only where fma()
-// says so, and exp() is our own, so the bits do not depend on the compiler or the C library.
+// says so, so the bits do not depend on the compiler.
 namespace parity::cpu {
 
 using F32x8 [[gnu::vector_size(32)]] = float;
@@ -92,6 +92,14 @@ template <class T>
   }
 }
 
+// Up to four values, as doubles.
+template <class T>
+[[gnu::always_inline]] inline F64x4 load_wide(const T* from, Index count) {
+  F64x4 wide{};
+  for (Index lane = 0; lane < count; ++lane) wide[lane] = static_cast<Real<T>>(from[lane]);
+  return wide;
+}
+
 template <class T>
 [[gnu::always_inline]] inline void store(T* to, Vec<T> v, Index count = kLanes<T>) {
   if constexpr (std::is_same_v<T, Bf16>) {  // as Bf16's constructor rounds
@@ -113,35 +121,36 @@ template <class T, class Body>
   if (i < end) body(i, (end - i) % kLanes<T>);
 }
 
-// exp(x) = 2ⁿ exp(r) with |r| ≤ ½ ln 2, by Taylor's series. NaN stays NaN. Results below the
-// smallest normal number are 0, and those within a factor of 2 of overflow are infinite.
+template <Vector V>
+struct AllLanes {
+  using Real = Lane<V>;
+  using Bits = std::conditional_t<std::is_same_v<Real, double>, U64x4, U32x8>;
+
+  static V all(Real x) { return splat(x); }
+  static V fma(V a, V b, V c) { return cpu::fma(a, b, c); }
+};
+
 template <Vector V>
 [[gnu::always_inline]] inline V exp(V x) {
-  using R = Lane<V>;
-  constexpr bool kDouble = std::is_same_v<R, double>;
-  using Bits = std::conditional_t<kDouble, U64x4, U32x8>;
-  constexpr int kDegree = kDouble ? 13 : 7;
-  constexpr int kFractionBits = kDouble ? 52 : 23;
-  constexpr R kLimit = kDouble ? 708 : 87;
-  constexpr R kRounder = kDouble ? 0x1.8p52 + 1023 : 0x1.8p23 + 127;  // leaves n + bias at the end
-  constexpr R kLn2 = std::numbers::ln2_v<R>;
-  constexpr R kLn2Rest = kDouble ? 2.3190468138462996e-17 : std::numbers::ln2 - kLn2;
-  constexpr auto kInverseFactorials = [] {
-    std::array<R, kDegree + 1> terms{1};
-    double factorial = 1;
-    for (int i = 1; i <= kDegree; ++i) terms[i] = static_cast<R>(1 / (factorial *= i));
-    return terms;
-  }();
+  return elementary::exp_in<AllLanes<V>>(x);
+}
 
-  const V shifted = fma(x, splat(std::numbers::log2e_v<R>), splat(kRounder));
-  const V n = shifted - kRounder;
-  const V r = fma(n, splat(-kLn2Rest), fma(n, splat(-kLn2), x));
-  V series = splat(kInverseFactorials[kDegree]);
-#pragma GCC unroll 16
-  for (int i = kDegree - 1; i >= 0; --i) series = fma(series, r, splat(kInverseFactorials[i]));
-  const V power = reinterpret_cast<V>(reinterpret_cast<Bits>(shifted) << kFractionBits);
-  const V result = x < -kLimit ? V{} : series * power;
-  return x > kLimit + 1 ? splat(static_cast<R>(HUGE_VAL)) : result;
+// The sum over a row, in the order of a GPU's warp: 32 sums of every 32nd element, and then halves
+// added to each other. add_to(sum, i, count) gives `sum` with the terms from i on.
+template <class T, class AddTo>
+[[gnu::flatten]] Real<T> sum_as_a_warp(Index width, AddTo add_to) {
+  constexpr Index kVectors = 32 / kLanes<T>;
+  Vec<T> sums[kVectors] = {};
+  Index i = 0;
+  for (; i + 32 <= width; i += 32) {
+    for (Index v = 0; v < kVectors; ++v) sums[v] = add_to(sums[v], i + v * kLanes<T>, kLanes<T>);
+  }
+  for (Index v = 0; i < width; ++v, i += kLanes<T>)
+    sums[v] = add_to(sums[v], i, std::min(kLanes<T>, width - i));
+  for (Index half = kVectors / 2; half > 0; half /= 2) {
+    for (Index v = 0; v < half; ++v) sums[v] += sums[v + half];
+  }
+  return sum_lanes(sums[0]);
 }
 
 // to[j][i] = from[i][j] for a square of one vector's width.

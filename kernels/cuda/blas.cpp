@@ -59,6 +59,7 @@ Blas::Blas(cudaStream_t stream) {
 void run(const kernel::Matmul& k, const Queue& queue) {
   if (k.out.elements() == 0) return;
   if (k.k() == 0) return k.accumulate ? void() : run(kernel::Fill{k.out, 0}, queue);
+  if (k.order == kernel::Order::fixed) return run_in_fixed_order(k, queue);
   with_master_type(k.a.dtype(), [&]<class R>(R /*type*/) {
     const R alpha = 1;
     const R beta = k.accumulate ? 1 : 0;

@@ -1,4 +1,5 @@
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/slots.cuh"
 
 // A block takes one token's logits. `held` is the part of the vocabulary that they cover.
 namespace parity::cuda {
@@ -20,7 +21,7 @@ __global__ void softmax_sums(Range held, const T* logits, const Index* labels, c
   const T* row = logits + t * held.size;
   R sum = 0;
   for (Index i = threadIdx.x; i < held.size; i += blockDim.x) {
-    sum += std::exp(real(row[i]) - max[t]);
+    sum += elementary::exp(real(row[i]) - max[t]);
   }
   sum = reduce_block(sum, Plus());
   if (threadIdx.x != 0) return;
@@ -33,7 +34,7 @@ template <class R>
 __global__ void token_losses(Index tokens, const Index* labels, const R* sum_exp,
                              const R* label_logit, R* losses) {
   for (Index t = first_item(); t < tokens; t += item_stride()) {
-    losses[t] = labels[t] < 0 ? 0 : std::log(sum_exp[t]) - label_logit[t];
+    losses[t] = labels[t] < 0 ? 0 : elementary::log(sum_exp[t]) - label_logit[t];
   }
 }
 
@@ -45,42 +46,18 @@ __global__ void cross_entropy_gradient(Range held, const R* dlosses, const T* lo
   const Index t = blockIdx.x;
   for (Index i = threadIdx.x; i < held.size; i += blockDim.x) {
     const Index at = t * held.size + i;
-    const R softmax = std::exp(real(logits[at]) - max[t]) / sum_exp[t];
+    const R softmax = elementary::exp(real(logits[at]) - max[t]) / sum_exp[t];
     const R one_hot = held.begin + i == labels[t] ? 1 : 0;
     dlogits[at] = static_cast<T>(labels[t] < 0 ? 0 : dlosses[t] * (softmax - one_hot));
   }
 }
-
-// The rows of logits [T · slots, width], with their statistics.
-template <class T, class R = Real<T>>
-struct Slots {
-  template <class K>
-  Slots(const K& k, const Queue& queue)
-      : count(k.weights.columns()),
-        width(k.logits.columns()),
-        logits(queue.data<T>(k.logits)),
-        max(queue.data<R>(k.max)),
-        sum_exp(queue.data<R>(k.sum_exp)),
-        weights(queue.data<R>(k.weights)) {}
-
-  __device__ R shifted(Index row, Index i) const {
-    return real(logits[row * width + i]) - max[row];
-  }
-  __device__ R softmax(Index row, Index i) const {
-    return std::exp(shifted(row, i)) / sum_exp[row];
-  }
-
-  Index count, width;
-  const T* logits;
-  const R *max, *sum_exp, *weights;
-};
 
 template <class T, class R = Real<T>>
 __global__ void soft_cross_entropy(Slots<T> slots, R* losses) {
   const Index teacher = blockIdx.x * slots.count;
   R sum = 0;
   for (Index row = teacher + 1; row < teacher + slots.count; ++row) {
-    const R log_sum = std::log(slots.sum_exp[row]);
+    const R log_sum = elementary::log(slots.sum_exp[row]);
     R own = 0;
     for (Index i = threadIdx.x; i < slots.width; i += blockDim.x) {
       own += slots.softmax(teacher, i) * (log_sum - slots.shifted(row, i));

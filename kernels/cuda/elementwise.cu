@@ -53,7 +53,7 @@ struct Over {
 
 template <class R>
 __device__ R sigmoid(R x) {
-  return 1 / (1 + std::exp(-x));
+  return 1 / (1 + elementary::exp(-x));
 }
 
 struct Gated {

@@ -7,6 +7,8 @@
 
 #include "kernels/cuda/kernels.h"
 #include "kernels/dispatch.h"
+#include "kernels/elementary.h"
+#include "kernels/limbs.h"
 
 // Starting kernels, and what a thread needs to find its work.
 //
@@ -61,6 +63,10 @@ void with_device_type(Dtype dtype, Visit visit) {
 template <class T>
 __device__ Real<T> real(T stored) {
   return static_cast<Real<T>>(stored);
+}
+
+inline limbs::View limbs_in(const Tensor& tensor, const Queue& queue) {
+  return {queue.data<double>(tensor), tensor.columns() / limbs::kCount};
 }
 
 }  // namespace parity::cuda

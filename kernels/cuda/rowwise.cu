@@ -38,6 +38,7 @@ __global__ void embedding_gradient(Index width, Range held, Index pad_token, con
   }
 }
 
+// This and its gradient have one warp for each row, whose order of sums the CPU follows.
 template <class T, class R = Real<T>>
 __global__ void rms_norm(Index width, R eps, const T* x, const T* weight, T* out, R* inverse_rms) {
   const Index row = blockIdx.x * width;
@@ -134,11 +135,12 @@ __global__ void merge_attention(Index n, Index positions, Index heads, Index d, 
     const Index at = (token / positions * heads + i / d % heads) * positions + token % positions;
     const R largest = Larger()(a.log_sum_exp[at], b.log_sum_exp[at]);
     const R shift = largest == -INFINITY ? 0 : largest;
-    const R a_weight = std::exp(a.log_sum_exp[at] - shift);
-    const R b_weight = std::exp(b.log_sum_exp[at] - shift);
+    const R a_weight = elementary::exp(a.log_sum_exp[at] - shift);
+    const R b_weight = elementary::exp(b.log_sum_exp[at] - shift);
     const R sum = a_weight + b_weight;
-    both.out[i] = (a_weight * a.out[i] + b_weight * b.out[i]) / (sum == 0 ? 1 : sum);
-    if (i % d == 0) both.log_sum_exp[at] = shift + std::log(sum);
+    const R divisor = sum == 0 ? 1 : sum;
+    both.out[i] = a_weight / divisor * a.out[i] + b_weight / divisor * b.out[i];
+    if (i % d == 0) both.log_sum_exp[at] = shift + elementary::log(sum);
   }
 }
 
@@ -171,7 +173,7 @@ void run(const kernel::EmbeddingGradient& k, const Queue& queue) {
 
 void run(const kernel::RmsNorm& k, const Queue& queue) {
   with_device_type(k.x.dtype(), [&]<class T>(T /*type*/) {
-    launch(queue, rms_norm<T>, over_rows(k.x), k.x.columns(), static_cast<Real<T>>(k.eps),
+    launch(queue, rms_norm<T>, {k.x.rows(), kWarp}, k.x.columns(), static_cast<Real<T>>(k.eps),
            queue.data<T>(k.x), queue.data<T>(k.weight), queue.data<T>(k.out),
            queue.data<Real<T>>(k.inverse_rms));
   });
@@ -179,9 +181,9 @@ void run(const kernel::RmsNorm& k, const Queue& queue) {
 
 void run(const kernel::RmsNormInputGradient& k, const Queue& queue) {
   with_device_type(k.x.dtype(), [&]<class T>(T /*type*/) {
-    launch(queue, rms_norm_input_gradient<T>, over_rows(k.x), k.x.columns(), queue.data<T>(k.dout),
-           queue.data<T>(k.x), queue.data<T>(k.weight), queue.data<Real<T>>(k.inverse_rms),
-           queue.data<T>(k.dx));
+    launch(queue, rms_norm_input_gradient<T>, {k.x.rows(), kWarp}, k.x.columns(),
+           queue.data<T>(k.dout), queue.data<T>(k.x), queue.data<T>(k.weight),
+           queue.data<Real<T>>(k.inverse_rms), queue.data<T>(k.dx));
   });
 }
 

@@ -27,7 +27,8 @@ Attention::Saved Attention::forward(const Tensor& q, KeyBlocks blocks,
                                                             keys.v,
                                                             rank_.empty_like(q),
                                                             rank_.empty(rank_.master(), per_query),
-                                                            mask(microbatch, {pass, block, at})};
+                                                            mask(microbatch, {pass, block, at}),
+                                                            rank_.order()};
                                rank_.launch({name_, "attention"}, part);
                                merge(saved, part);
                              });
@@ -58,22 +59,24 @@ Tensor Attention::backward(const Tensor& dout, const Saved& saved, const Microba
   Tensor dq;
   for (int block = 0; block <= pass; ++block) {
     auto& [own, gradient] = *saved.blocks[block];
-    const auto [dk, dv] =
+    const KeyValues partials =
         sequence_.keys().backward(name_, own, [&](const KeyValues& keys, const Positions& at) {
           const kernel::AttentionGradient part{
               {saved.q, keys.k, keys.v, saved.out, saved.log_sum_exp,
                mask(microbatch, {pass, block, at})},
               dout,
               rank_.empty_like(dout),
-              rank_.empty_like(keys.k),
-              rank_.empty_like(keys.v)};
-          rank_.launch({name_, "attention_gradient"}, part);
+              empty_partial(rank_, keys.k.dtype(), keys.k.shape()),
+              empty_partial(rank_, keys.v.dtype(), keys.v.shape())};
+          launch_terms(rank_, {name_, "attention_gradient"}, part, sequence_.chunk());
           const auto wide = [&](const Tensor& x) {
             return rank_.cast({name_, "widen_query_gradient"}, x, rank_.master());
           };
           dq = dq ? rank_.add({name_, "add_query_gradients"}, wide(dq), wide(part.dq)) : part.dq;
           return KeyValues{part.dk, part.dv};
         });
+    const Tensor dk = total_of(rank_, name_, partials.k, own.k.dtype(), own.k.shape());
+    const Tensor dv = total_of(rank_, name_, partials.v, own.v.dtype(), own.v.shape());
     const Site site{name_, "add_key_gradients"};
     gradient = gradient.k
                    ? KeyValues{rank_.add(site, gradient.k, dk), rank_.add(site, gradient.v, dv)}

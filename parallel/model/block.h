@@ -12,7 +12,7 @@ struct ModelContext {
   ModelContext(Rank& own_rank, const Workload& own_workload, const Layout& layout)
       : rank(own_rank),
         workload(own_workload),
-        decoder(rank, layout, workload.data.positions()),
+        decoder(rank, layout, workload.data.positions(), workload.data.chunk()),
         encoder(Sequence::undivided(rank, workload.model.vision.patches())) {}
 
   Rank& rank;

@@ -150,15 +150,13 @@ class DraftLosses final : public Block {
     const SoftmaxStatistics softmax = softmax_statistics(rank(), name(), logits, no_labels, 0);
     const Tensor weights = rank().feed_numbers({name(), "weights"}, rank().master(), vectors,
                                                [&] { return weights_for(vectors[0]); });
-    const kernel::SoftCrossEntropy own{
-        logits, softmax.max, softmax.sum_exp, weights,
-        rank().empty(output().dtype, output().shape(microbatch.rows()))};
-    const Site site{name(), "forward"};
-    rank().launch(site, own);
+    const Shape tokens = output().shape(microbatch.rows());
+    const kernel::SoftCrossEntropy own{logits, softmax.max, softmax.sum_exp, weights,
+                                       empty_partial(rank(), output().dtype, tokens)};
+    launch_terms(rank(), {name(), "forward"}, own);
     saved = own;
-    Sum losses(rank(), own.losses.dtype(), own.losses.shape());
-    losses.add(site, own.losses);
-    return losses.all_reduce({name(), "all_reduce"}, rank().tp());
+    rank().all_reduce({name(), "all_reduce"}, rank().tp(), own.losses, Reduction::sum);
+    return total_of(rank(), name(), own.losses, output().dtype, tokens);
   }
 
   Tensor input_gradient(const Tensor& dy, const Microbatch& /*microbatch*/,

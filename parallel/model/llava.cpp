@@ -158,6 +158,7 @@ class MergedEmbedding final : public Block {
     rank().launch({name(), "place_patches_gradient"},
                   kernel::EmbeddingGradient{kept.dy, microbatch.patch_indices(decoder().inside()),
                                             as_table(dprojected)});
+    if (rank().is_exact()) give_to_one_rank(dprojected);
     return rank().cast({name(), "round_patches_gradient"}, dprojected, dy.dtype());
   }
 
@@ -167,6 +168,14 @@ class MergedEmbedding final : public Block {
 
  private:
   static Tensor as_table(const Tensor& x) { return x.reshaped({x.rows(), x.columns()}); }
+
+  // The encoder's backward pass rounds, so its results on parts of a gradient do not add up to the
+  // bits of that on the whole. Each patch has one position, and the other ranks add zeros.
+  void give_to_one_rank(const Tensor& gradient) {
+    rank().all_reduce({name(), "all_reduce_patches_gradient"}, rank().cp(), gradient,
+                      Reduction::sum);
+    if (rank().cp().index > 0) rank().launch({name(), "yield_patches"}, kernel::Fill{gradient, 0});
+  }
 
   Output patches_;
   TokenEmbedding text_;

@@ -4,7 +4,8 @@ namespace parity {
 
 void Linear::weight_gradient(const Tensor& dy, const Tensor& x) {
   if (w_.is_frozen()) return;
-  w_.gradient().add_product({name_, "weight_gradient"}, {.a = dy, .b = x, .transpose_a = true});
+  w_.gradient().add_product({name_, "weight_gradient"}, {.a = dy, .b = x, .transpose_a = true},
+                            tokens_in_term_);
 }
 
 RmsNorm::RmsNorm(const Scope& scope, const ModelConfig& sizes)
@@ -31,8 +32,9 @@ Tensor RmsNorm::input_gradient(const Tensor& dy, Saved& saved) {
 void RmsNorm::weight_gradient(const Saved& saved) {
   if (w_.is_frozen()) return;
   const Site site{name_, "weight_gradient"};
-  rank_.launch(site, kernel::RmsNormWeightGradient{saved.dy, saved.x, saved.inverse_rms,
-                                                   w_.gradient().running(site)});
+  launch_terms(rank_, site,
+               kernel::RmsNormWeightGradient{saved.dy, saved.x, saved.inverse_rms,
+                                             w_.gradient().partial(name_)});
 }
 
 }  // namespace parity

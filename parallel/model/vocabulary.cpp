@@ -128,12 +128,11 @@ TokenEmbedding::TokenEmbedding(const Scope& scope, const ModelConfig& model)
 Tensor TokenEmbedding::forward(const Microbatch& microbatch, Saved& saved) {
   saved.tokens = microbatch.tokens();
   const Shape& tokens = saved.tokens.shape();
-  Sum y(rank_, rank_.working(), {tokens[0], tokens[1], table_.weight().columns()});
-  const Site site{name_, "forward"};
-  const Tensor own = rank_.empty(rank_.working(), y.shape());
-  rank_.launch(site, kernel::Embedding{table_.weight(), saved.tokens, own, first_token()});
-  y.add(site, own);
-  return tp_.reduce({name_, Flow::forward}, y);
+  const Tensor own =
+      rank_.empty(rank_.working(), {tokens[0], tokens[1], table_.weight().columns()});
+  rank_.launch({name_, "forward"},
+               kernel::Embedding{table_.weight(), saved.tokens, own, first_token()});
+  return tp_.reduce({name_, Flow::forward}, own);
 }
 
 void TokenEmbedding::keep_gradient(const Tensor& dy, Saved& saved) {
@@ -143,8 +142,8 @@ void TokenEmbedding::keep_gradient(const Tensor& dy, Saved& saved) {
 void TokenEmbedding::weight_gradient(const Saved& saved) {
   if (table_.is_frozen()) return;
   const Site site{name_, "weight_gradient"};
-  rank_.launch(site,
-               kernel::EmbeddingGradient{saved.dy, saved.tokens, table_.gradient().running(site),
+  launch_terms(rank_, site,
+               kernel::EmbeddingGradient{saved.dy, saved.tokens, table_.gradient().partial(name_),
                                          first_token(), pad_token_});
 }
 
@@ -155,11 +154,12 @@ SoftmaxStatistics softmax_statistics(Rank& rank, std::string_view module, const 
   rank.launch({module, "max"}, kernel::RowMax{logits, max});
   rank.all_reduce({module, "all_reduce_max"}, rank.tp(), max, Reduction::max);
 
-  const kernel::SoftmaxSums own{logits, labels, max, per_vector(), per_vector(), first_token};
-  rank.launch({module, "sums"}, own);
-  Sum exponentials(rank, rank.master(), labels.shape());
-  exponentials.add({module, "sums"}, own.sum_exp);
-  return {max, exponentials.all_reduce({module, "all_reduce_sum_exp"}, rank.tp()), own.label_logit};
+  const Tensor sum_exp = empty_partial(rank, max.dtype(), max.shape());
+  const Tensor label_logit = per_vector();
+  launch_terms(rank, {module, "sums"},
+               kernel::SoftmaxSums{logits, labels, max, sum_exp, label_logit, first_token});
+  rank.all_reduce({module, "all_reduce_sum_exp"}, rank.tp(), sum_exp, Reduction::sum);
+  return {max, total_of(rank, module, sum_exp, max.dtype(), max.shape()), label_logit};
 }
 
 Output token_losses(const ModelContext& context) {

@@ -24,7 +24,8 @@ class KeyExchange {
 
   virtual void forward(std::string_view module, const KeyValues& own, const Attend& attend) = 0;
 
-  // Gives the gradient of this rank's keys and values, from the queries of all the ranks.
+  // Gives the gradient of this rank's keys and values, from the queries of all the ranks. Both
+  // it and what `differentiate` gives are partials (parallel/sum.h).
   virtual KeyValues backward(std::string_view module, const KeyValues& own,
                              const Differentiate& differentiate) = 0;
 };

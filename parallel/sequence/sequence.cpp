@@ -4,9 +4,10 @@
 
 namespace parity {
 
-Sequence::Sequence(Rank& rank, const Layout& layout, Index length)
+Sequence::Sequence(Rank& rank, const Layout& layout, Index length, Index chunk)
     : rank_(rank),
       length_(length),
+      chunk_(chunk),
       holders_(layout.cp > 1 || layout.sp ? rank.sequence() : rank.alone()),
       inside_(Positions::zigzag(length, layout.cp, rank.cp().index)),
       tp_(TensorParallel::make(rank, layout)),

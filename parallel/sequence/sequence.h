@@ -8,12 +8,14 @@ namespace parity {
 // How the ranks divide the positions of a row, and how they reach those of the others.
 class Sequence {
  public:
-  Sequence(Rank& rank, const Layout& layout, Index length);
+  Sequence(Rank& rank, const Layout& layout, Index length, Index chunk);
 
   // One of which every rank has all the positions, whatever the layout.
-  static Sequence undivided(Rank& rank, Index length) { return {rank, Layout(), length}; }
+  static Sequence undivided(Rank& rank, Index length) { return {rank, Layout(), length, length}; }
 
   Index length() const { return length_; }
+  // The positions that make one term of an exact sum.
+  Index chunk() const { return chunk_; }
 
   // What this rank has inside the tensor-parallel parts, and of the residual stream outside them.
   const Positions& inside() const { return inside_; }
@@ -29,6 +31,7 @@ class Sequence {
  private:
   Rank& rank_;
   Index length_;
+  Index chunk_;
   Axis holders_;
   Positions inside_;
   std::vector<Positions> outside_by_rank_;

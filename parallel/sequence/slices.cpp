@@ -1,14 +1,11 @@
 #include "parallel/sequence/slices.h"
 
 namespace parity {
-namespace {
 
 Tensor part_of(const Tensor& stacked, Index part, Index parts) {
   const Shape shape = stacked.shape().with(0, stacked.shape()[0] / parts);
   return stacked.view(part * shape.elements(), shape);
 }
-
-}  // namespace
 
 Tensor slice(Rank& rank, const Site& site, const Tensor& x, Range range) {
   Tensor out = rank.empty(x.dtype(), x.shape().with(1, range.size));

@@ -15,6 +15,9 @@ Tensor stack(Rank& rank, const Site& site, const Tensor& x, const std::vector<Po
 Tensor unstack(Rank& rank, const Site& site, const Tensor& stacked,
                const std::vector<Positions>& parts);
 
+// A view of one part of a stack.
+Tensor part_of(const Tensor& stacked, Index part, Index parts);
+
 // Room for the stack of `parts` tensors like this one.
 Tensor empty_stack(Rank& rank, const Tensor& part, int parts);
 

@@ -12,8 +12,10 @@ class CopiedOutside final : public TensorParallel {
 
   Split split_outside() const override { return Split::none; }
   Tensor gather(const Crossing& /*at*/, const Tensor& x) override { return x; }
-  Tensor reduce(const Crossing& at, Sum& terms) override {
-    return terms.all_reduce(at.site("all_reduce", "all_reduce_gradient"), rank().tp());
+  Tensor reduce(const Crossing& at, const Tensor& own) override {
+    rank().all_reduce(at.site("all_reduce", "all_reduce_gradient"), rank().tp(), own,
+                      Reduction::sum);
+    return own;
   }
 };
 
@@ -32,15 +34,11 @@ class SequenceParallel : public TensorParallel {
                    parts_of(x.shape()[1] * tp.size()));
   }
 
-  Tensor reduce(const Crossing& at, Sum& terms) override {
-    const Axis& tp = rank().tp();
-    const Site stacking = at.site("stack", "stack_gradient");
-    const Tensor own = terms.running(stacking);
-    const Tensor stacked = stack(rank(), stacking, own, parts_of(own.shape()[1]));
-    Sum sum(rank(), stacked.dtype(), stacked.shape(), tp.size());
-    sum.add(stacking, stacked);
-    const Request scatter =
-        sum.reduce_scatter(at.site("reduce_scatter", "reduce_scatter_gradient"), tp);
+  Tensor reduce(const Crossing& at, const Tensor& own) override {
+    const Tensor stacked =
+        stack(rank(), at.site("stack", "stack_gradient"), own, parts_of(own.shape()[1]));
+    const Request scatter = rank().reduce_scatter(
+        at.site("reduce_scatter", "reduce_scatter_gradient"), rank().tp(), stacked);
     rank().await(rank().start(scatter.site, {scatter}));
     return scatter.output;
   }
@@ -100,10 +98,10 @@ class Overlapped final : public SequenceParallel {
         part.x = slice(rank(), at.site("stack", "stack_gradient"), part.x, range);
       }
       Sum sum = sum_of_products(parts);
-      if (earlier) sum.add(adding, earlier->arrived().front());
-      so_far = sum.running(adding);
+      if (earlier) sum.add_partial(adding, earlier->arrived().front());
+      so_far = sum.partial(at.module);
     }
-    return so_far;
+    return total_of_products(at, terms, so_far);
   }
 };
 
@@ -111,7 +109,11 @@ class Overlapped final : public SequenceParallel {
 
 Tensor multiply(Rank& rank, const Tensor& x, const Factor& factor) {
   Tensor y = rank.empty(x.dtype(), x.shape().with_columns(factor.width()));
-  rank.launch(factor.site, kernel::Matmul{x, factor.weight, y, false, factor.transposed});
+  rank.launch(factor.site, kernel::Matmul{.a = x,
+                                          .b = factor.weight,
+                                          .out = y,
+                                          .transpose_b = factor.transposed,
+                                          .order = rank.order()});
   return y;
 }
 
@@ -130,15 +132,22 @@ TensorParallel::Gathered TensorParallel::gather_and_multiply(const Crossing& at,
 }
 
 Tensor TensorParallel::multiply_and_reduce(const Crossing& at, const std::vector<Term>& terms) {
-  Sum sum = sum_of_products(terms);
-  return reduce(at, sum);
+  return total_of_products(at, terms, reduce(at, sum_of_products(terms).partial(at.module)));
+}
+
+Tensor TensorParallel::total_of_products(const Crossing& at, const std::vector<Term>& terms,
+                                         const Tensor& partial) const {
+  const auto& [x, factor] = terms.front();
+  return total_of(rank_, at.module, partial, x.dtype(),
+                  partial.shape().with_columns(factor.width()));
 }
 
 Sum TensorParallel::sum_of_products(const std::vector<Term>& terms) const {
   const Term& first = terms.front();
   Sum sum(rank_, first.x.dtype(), first.x.shape().with_columns(first.factor.width()));
   for (const auto& [x, factor] : terms) {
-    sum.add_product(factor.site, {.a = x, .b = factor.weight, .transpose_b = factor.transposed});
+    sum.add_product(factor.site, {.a = x, .b = factor.weight, .transpose_b = factor.transposed},
+                    factor.chunk);
   }
   return sum;
 }

@@ -9,6 +9,7 @@ struct Factor {
   Site site;
   Tensor weight;
   bool transposed = false;
+  Index chunk = 1;  // of the inner dimension, where the ranks split it
 
   Index width() const { return transposed ? weight.rows() : weight.columns(); }
 };
@@ -54,13 +55,16 @@ class TensorParallel {
   virtual Gathered gather_and_multiply(const Crossing& at, const Tensor& x,
                                        const std::vector<Factor>& factors);
 
-  // From inside to outside: the sum over the ranks.
-  virtual Tensor reduce(const Crossing& at, Sum& terms) = 0;
+  // From inside to outside: the plain sum over the ranks.
+  virtual Tensor reduce(const Crossing& at, const Tensor& own) = 0;
   virtual Tensor multiply_and_reduce(const Crossing& at, const std::vector<Term>& terms);
 
  protected:
   Rank& rank() const { return rank_; }
   Sum sum_of_products(const std::vector<Term>& terms) const;
+  // The partial is that of some or all of the terms' positions.
+  Tensor total_of_products(const Crossing& at, const std::vector<Term>& terms,
+                           const Tensor& partial) const;
 
  private:
   Rank& rank_;

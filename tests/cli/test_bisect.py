@@ -148,6 +148,19 @@ def test_the_commit_that_breaks_the_engine_is_found_by_the_outer_program(parity,
     assert (tmp_path / run.json["cases"][0]["traces"] / "trace.h5").exists()
 
 
+@pytest.mark.unsanitized
+def test_the_commit_that_changes_one_bit_of_an_exact_case_is_found(parity, tmp_path):
+    def files(has_bug):
+        fault = "--inject site=model.norm.weight/adamw,effect=flip,bit=0,step=2" if has_bug else ""
+        return engine_files(False) | {"parity.sh": f'#!/bin/sh\n{PARITY} "$@" {fault}\n'}
+
+    repository = Repository(tmp_path, files)
+    run = parity("bisect", "small.toml", "--json", "--layout", "exact=true", *repository.options)
+    assert (run.status, run.json["commit"]) == (0, repository.commits[21])
+    finding = run.json["cases"][0]["findings"][0]
+    assert (finding["step"], finding["tensor"]) == (2, "model.norm.weight")
+
+
 @pytest.fixture
 def trainer_repository(parity, tmp_path):
     losses = parity("run", "small.toml", "--json").json["cases"][0]["curves"]["loss"]

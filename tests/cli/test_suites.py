@@ -53,6 +53,7 @@ def test_the_matrix_passes_and_covers_every_valid_pair(parity):
     assert len(layouts) >= 200
     values = {key: {layout[key] for layout in layouts} for key in layouts[0]}
     assert {key for key in values if len(values[key]) == 1} == {
+        "exact",
         "encoder_stages",
         "device",
         "transport",

@@ -11,7 +11,7 @@ namespace {
 // A valid scenario, with sizes that leave shards uneven or empty.
 class AnyScenario {
  public:
-  AnyScenario() {
+  explicit AnyScenario(bool exact = false) : exact_(exact) {
     const Mesh mesh = draw_mesh();
     draw_model(mesh);
     draw_data(mesh);
@@ -55,7 +55,9 @@ class AnyScenario {
     const int stages = pp * default_stages_per_rank(schedule);
     set_text("defaults.schedule", kScheduleNames.at(static_cast<int>(schedule)));
     set_text("defaults.cp_method", kCpMethodNames.at(any_of(0, 1)));
-    set_text("defaults.dtype", "fp64");
+    set("defaults.exact", exact_);
+    set_text("defaults.dtype",
+             exact_ ? std::array{"fp64", "fp32", "bf16"}.at(any_of(0, 2)) : "fp64");
     mesh.microbatches =
         drawn("microbatches", pp * any_of(schedule == ScheduleKind::dual_pipe_v ? 2 : 1, 2));
     drawn("tp_overlap", drawn("sp", coin()) && coin());
@@ -76,11 +78,14 @@ class AnyScenario {
   }
 
   void draw_model(const Mesh& mesh) {
+    const auto width = [&](int least, int most) {
+      return exact_ ? mesh.tp * ceil_div(any_of(least, most), mesh.tp) : any_of(least, most);
+    };
     const int kv_heads = mesh.tp * any_of(1, 2);
     set_text("model.family", kFamilyNames.at(static_cast<int>(family_)));
-    set("model.vocab_size", any_of(4, 20));
-    set("model.hidden_size", any_of(3, 11));
-    set("model.intermediate_size", any_of(1, 9));
+    set("model.vocab_size", width(4, 20));
+    set("model.hidden_size", width(3, 11));
+    set("model.intermediate_size", width(1, 9));
     set("model.head_dim", 2 * any_of(1, 5));
     set("model.num_hidden_layers", mesh.layers);
     set("model.num_key_value_heads", kv_heads);
@@ -100,7 +105,7 @@ class AnyScenario {
       }
       set("model.vision_num_attention_heads", mesh.tp);
       set("model.vision_hidden_size", 2 * mesh.tp * any_of(2, 3));
-      set("model.vision_intermediate_size", any_of(1, 5));
+      set("model.vision_intermediate_size", width(1, 5));
       set("model.vision_num_hidden_layers", any_of(1, 2));
       set("model.image_size", 4);
       set("model.patch_size", 2);
@@ -117,13 +122,15 @@ class AnyScenario {
     set("data.packed", coin());
     if (family_ != Family::eagle && rows > 2 && coin())
       set("data.unlabelled_rows", fmt::format("[{}]", any_of(1, rows - 1)));
+    const int images = family_ == Family::llava ? any_of(1, 2) : 0;
+    if (exact_) set("data.exact_chunk", rounded_up(text + 3 * images) / unit);
     if (family_ != Family::llava) return set("data.seq_len", rounded_up(text));
-    const int images = any_of(1, 2);
     set("data.seq_len", text);
     set("data.images_per_row", images);
     set("data.decoder_seq_len", rounded_up(text + 3 * images));
   }
 
+  bool exact_;
   Family family_ = static_cast<Family>(any_of(0, 2));
   std::vector<std::string> lines_;
 };
@@ -145,6 +152,20 @@ TEST(AnyLayout, OfAnyWorkloadMatchesTheReferenceInFp64) {
     }
   });
   EXPECT_LE(inconclusive, runs / 100);
+}
+
+// Models this narrow may fail the rules in bf16, so this looks at the bits alone.
+TEST(AnyLayout, ThatIsExactHasTheDigestOfOneRank) {
+  check_property(std::stoi(environment("PARITY_PROPERTY_RUNS").value_or("24")), [&] {
+    const TempFolder folder;
+    const std::string text = AnyScenario(/*exact=*/true).text();
+    Scenario scenario = read_scenario(folder.write("any.toml", text));
+    scenario.cases.push_back(
+        {"alone", {.exact = true, .dtype = scenario.cases.front().layout.dtype}});
+    const RunResult result = run_scenario(scenario);
+    if (!result.cases.at(0).digest || result.cases.at(0).digest != result.cases.at(1).digest)
+      RC_FAIL(text + passes(result.cases.at(0)).message());
+  });
 }
 
 TEST(AWorkloadThatMagnifiesRoundOff, IsInconclusiveInFp64AndNoFailure) {

@@ -341,13 +341,7 @@ TEST_P(EveryDevice, RefusesAKernelWhoseTensorsDoNotFit) {
   EXPECT_THROW(run(Matmul{random({2, 3}), random({4, 2}), empty({2, 2})}), std::logic_error);
 }
 
-INSTANTIATE_TEST_SUITE_P(Conformance, EveryDevice,
-                         testing::Combine(testing::Values(DeviceKind::cpu, DeviceKind::cuda),
-                                          testing::Values(Dtype::fp64, Dtype::fp32, Dtype::bf16)),
-                         [](const auto& test) {
-                           return fmt::format("{}_{}", name_of(std::get<DeviceKind>(test.param)),
-                                              name_of(std::get<Dtype>(test.param)));
-                         });
+INSTANTIATE_TEST_SUITE_P(Conformance, EveryDevice, every_device_and_dtype(), name_of_test);
 
 }  // namespace
 }  // namespace parity

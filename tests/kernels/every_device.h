@@ -70,4 +70,14 @@ class EveryDevice : public testing::TestWithParam<std::tuple<DeviceKind, Dtype>>
   int draws = 0;
 };
 
+inline auto every_device_and_dtype() {
+  return testing::Combine(testing::Values(DeviceKind::cpu, DeviceKind::cuda),
+                          testing::Values(Dtype::fp64, Dtype::fp32, Dtype::bf16));
+}
+
+inline std::string name_of_test(const testing::TestParamInfo<EveryDevice::ParamType>& test) {
+  const auto [device, dtype] = test.param;
+  return std::string(name_of(device)).append("_").append(name_of(dtype));
+}
+
 }  // namespace parity

@@ -71,41 +71,44 @@ void matmul(const kernel::Matmul& k, ThreadPool& pool) {
   });
 }
 
-// A task's sums stay in the L1 cache through all the chunks, one panel at a time.
+constexpr Index kExactRows = 48;  // whose limbs, for one panel, stay in the L1 cache
+
+// out [m, n] += a [m, depth] · b [depth, n], a term for each slice of each chunk
+template <class T, class R = Real<T>>
+void add_exact_block(Strided<const T> a, Strided<const T> b, limbs::View out, Index m, Index depth,
+                     Index chunk) {
+  const Scratch<R> left(m, depth);
+  const Scratch<R> panel(depth, kPanel<R>);
+  const Scratch<R> terms(m, kPanel<R>);
+  copy_matrix(a, left, m, depth);
+  for (Index column = 0; column < out.width; column += kPanel<R>) {
+    const Index columns = std::min(kPanel<R>, out.width - column);
+    pack(b.from(0, column), panel, depth, columns, kPanel<R>);
+    LimbLanes<R> sums[2 * kExactRows];
+    for (Index first = 0; first < depth;) {
+      const Index length = std::min(kSliceDepth, chunk - first % chunk);
+      multiply(left.from(0, first), panel.from(first, 0), terms, m, kPanel<R>, length,
+               Write::replace);
+      for (Index i = 0; i < 2 * m; ++i) sums[i].add(load(terms.data + i * kLanes<R>));
+      first += length;
+    }
+    for (Index i = 0; i < m; ++i) {
+      double* const high = out.data + i * limbs::kCount * out.width + column;
+      for (Index j = 0; j < columns; j += kLanes<R>)
+        sums[2 * i + j / kLanes<R>].add_to(high + j, out.width, std::min(kLanes<R>, columns - j));
+    }
+  }
+}
+
 template <class T>
 void exact_matmul(const kernel::Matmul& k, Index chunk, ThreadPool& pool) {
-  using R = Real<T>;
-  constexpr Index kRows = 48;
   const Strided<const T> a = operand<T>(k.a, k.transpose_a);
   const Strided<const T> b = operand<T>(k.b, k.transpose_b);
   const limbs::View out = limbs_in(k.out);
-  const Index depth = k.k();
-
-  for_spans(pool, k.m(), kRows, [&](Index row, Index end) {
-    const Index m = end - row;
-    const Scratch<R> left(m, depth);
-    copy_matrix(a.from(row, 0), left, m, depth);
-    if (!k.accumulate) std::fill_n(out.at(row * k.n()), m * k.out.columns(), 0.0);
-    const Scratch<R> panel(depth, kPanel<R>);
-    const Scratch<R> terms(m, kPanel<R>);
-    for (Index column = 0; column < k.n(); column += kPanel<R>) {
-      const Index columns = std::min(kPanel<R>, k.n() - column);
-      pack(b.from(0, column), panel, depth, columns, kPanel<R>);
-      LimbLanes<R> sums[2 * kRows];
-      for (Index first = 0; first < depth;) {
-        const Index length = std::min(kSliceDepth, chunk - first % chunk);
-        multiply(left.from(0, first), panel.from(first, 0), terms, m, kPanel<R>, length,
-                 Write::replace);
-        for (Index i = 0; i < 2 * m; ++i) sums[i].add(load(terms.data + i * kLanes<R>));
-        first += length;
-      }
-      for (Index i = 0; i < m; ++i) {
-        double* const high = out.data + (row + i) * k.out.columns() + column;
-        for_vectors<R>(0, columns, [&](Index j, Index n) {
-          sums[2 * i + j / kLanes<R>].add_to(high + j, out.width, n);
-        });
-      }
-    }
+  for_spans(pool, k.m(), kExactRows, [&](Index row, Index end) {
+    const limbs::View block{out.at(row * out.width), out.width};
+    if (!k.accumulate) std::fill_n(block.data, (end - row) * k.out.columns(), 0.0);
+    add_exact_block(a.from(row, 0), b, block, end - row, k.k(), chunk);
   });
 }
 

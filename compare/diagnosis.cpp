@@ -23,6 +23,14 @@ Phase phase_of(const Subject& subject) {
   return *subject.kind < Kind::activation ? Phase::start : Phase::update;
 }
 
+constexpr double kFactorTolerance = 0.01;
+
+bool have_other_factors(const Finding& a, const Finding& b) {
+  const auto [x, y] = std::pair(a.explanation.factor, b.explanation.factor);
+  return x && y && a.subject.tensor != b.subject.tensor &&
+         std::abs(*x - *y) > 5 * kFactorTolerance * std::abs(*y);
+}
+
 bool follows_from(const Finding& later, const Finding& earlier) {
   const Subject& a = earlier.subject;
   const Subject& b = later.subject;
@@ -34,6 +42,9 @@ bool follows_from(const Finding& later, const Finding& earlier) {
   // The reference restarts at each checked step, so there a fault can only come again.
   if (a.step != b.step)
     return !a.site.empty() || (phase == phase_of(b) && block_of(a.tensor) == block_of(b.tensor));
+  // One weight's gradient feeds no other's, so another factor is another fault.
+  if (phase == Phase::gradients && phase_of(b) == phase && have_other_factors(later, earlier))
+    return false;
   // An update is judged on the run's own gradient, and validation on its own weights.
   if (phase_of(b) >= Phase::update && b.check != Check::replica) {
     return phase == phase_of(b) || !a.site.empty() ||
@@ -92,12 +103,11 @@ void add_weights_pattern(Finding& cause, const std::vector<Finding>& findings, b
 // A tensor's factor is already its first pattern. That of one number is worth saying only if it
 // is a size.
 void name_factor(Finding& finding, const std::vector<NamedSize>& sizes) {
-  constexpr double kTolerance = 0.01;
   const double factor = finding.explanation.factor.value_or(1);
   std::vector<std::string> names;
   for (const auto& [name, size] : sizes) {
     const double ratio = std::max(factor, 1 / factor) / static_cast<double>(size);
-    if (size > 1 && std::abs(ratio - 1) < kTolerance) names.push_back(name);
+    if (size > 1 && std::abs(ratio - 1) < kFactorTolerance) names.push_back(name);
   }
   if (names.empty()) return;
   std::vector<std::string>& patterns = finding.explanation.patterns;

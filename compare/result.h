@@ -130,6 +130,7 @@ struct RunResult {
   std::string environment_json = "null";
   std::vector<ScenarioMark> scenarios;
   std::optional<Shard> shard;
+  Index cases_in_all_shards = 0;     // of a run, and else 0
   std::vector<std::string> pending;  // cases that have not run
   std::vector<Mutant> mutants;
   std::optional<Minimal> minimal;

@@ -117,7 +117,7 @@ std::map<std::string, CaseResult> cases_to_keep(const ResultFolder& folder,
 
 int run_cases(const Arguments& arguments, const Recruit& recruit) {
   ResultFolder folder(arguments.out);
-  if (!arguments.resume) folder.withdraw();
+  arguments.resume ? folder.withdraw_reports() : folder.withdraw();
   Workforce& workforce = recruit();
   folder.require_free();
 
@@ -125,6 +125,8 @@ int run_cases(const Arguments& arguments, const Recruit& recruit) {
   const std::vector<Scenario> scenarios = read_scenarios(arguments);
   const std::vector<Chosen> chosen = choose_cases(scenarios, selection_of(arguments));
   RunResult result = stamped({}, "run", arguments, scenarios);
+  for (const Chosen& part : choose_cases(scenarios, {arguments.filters}))
+    result.cases_in_all_shards += std::ssize(part.numbers);
   MatrixOptions matrix{arguments.fail_fast};
   if (arguments.resume) matrix.finished = cases_to_keep(folder, result);
   for (const Chosen& part : chosen) {

@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include "core/machine.h"
 #include "core/text.h"
 #include "harness/plan.h"
 #include "reports/terminal.h"
@@ -114,6 +115,7 @@ RunResult run_matrix(const std::vector<Chosen>& all, Workshop& workshop,
 
 RunResult plan_matrix(const std::vector<Chosen>& all, const RunOptions& options,
                       Progress& progress) {
+  for (const Chosen& chosen : all) require_room_for_plan(chosen.scenario, usable_memory());
   RunResult result;
   progress.expect(count_cases(all));
   for (const Chosen& chosen : all) {

@@ -121,6 +121,34 @@ MemoryPlan plan_memory(const Scenario& scenario, int jobs, double available,
   return {static_cast<int>(fitting), static_cast<std::size_t>(spare / sizes.pass_bytes())};
 }
 
+void require_room_for_plan(const Scenario& scenario, double available) {
+  // The least that a plan has been seen to take.
+  constexpr double kBytesPerRank = 40e3;
+  constexpr double kBytesPerLayer = 20e3;
+  constexpr double kMostCountedBytes = 1e17;
+  const Sizes sizes(scenario.workload);
+  const double layers = real(scenario.workload.model.num_hidden_layers);
+  for (const Case& one : scenario.cases) {
+    for (const Layout& layout : one.skipped ? std::vector<Layout>() : one.layouts()) {
+      const double needed = layout.world() * (kBytesPerRank + kBytesPerLayer * layers / layout.pp);
+      if (needed > available) {
+        throw InputError(
+            {one.where,
+             fmt::format("a plan of {} ranks and {} layers needs over {} of memory, and {} is free",
+                         layout.world(), layers, describe_bytes(needed), describe_bytes(available)),
+             "plan fewer ranks along dp or fsdp, with a smaller global_batch to match"});
+      }
+      if (const double bytes = sizes.engine_bytes(layout); bytes > kMostCountedBytes) {
+        throw InputError(
+            {scenario.model_where,
+             fmt::format("the ranks would hold {:.2g} bytes, and a plan counts up to {:.0g}", bytes,
+                         kMostCountedBytes),
+             "check the model's sizes, global_batch and seq_len"});
+      }
+    }
+  }
+}
+
 void require_memory_for_seed(const Scenario& scenario, double available) {
   const Sizes sizes(scenario.workload);
   const Workload& workload = scenario.workload;

@@ -15,6 +15,9 @@ struct MemoryPlan {
 MemoryPlan plan_memory(const Scenario& scenario, int jobs, double available,
                        bool starts_processes = true);
 
+// The same for a plan, which also has to count its bytes in 64 bits.
+void require_room_for_plan(const Scenario& scenario, double available);
+
 // The same for writing its seed folder.
 void require_memory_for_seed(const Scenario& scenario, double available);
 

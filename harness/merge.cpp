@@ -47,6 +47,19 @@ void require_all_shards(const std::vector<SavedResult>& saved) {
                     "run it, and give its folder too"});
 }
 
+void require_each_case_once(const RunResult& whole, const std::string& folder) {
+  const Index total = whole.cases_in_all_shards;
+  std::set<std::string> names(whole.pending.begin(), whole.pending.end());
+  for (const CaseResult& one : whole.cases) names.insert(one.name);
+  const Index listed = std::ssize(whole.cases) + std::ssize(whole.pending);
+  if (total == 0 || (listed == total && std::ssize(names) == total)) return;
+  throw InputError(
+      {folder,
+       fmt::format("the run had {} cases, and its results list {}, {} of them different", total,
+                   listed, names.size()),
+       "a result.json is damaged; run its cases again"});
+}
+
 }  // namespace
 
 std::optional<std::string> why_not_same_run(const RunResult& a, const RunResult& b) {
@@ -68,6 +81,7 @@ RunResult merge(std::vector<SavedResult> saved) {
     std::ranges::move(part.result.cases, std::back_inserter(whole.cases));
     std::ranges::move(part.result.pending, std::back_inserter(whole.pending));
   }
+  require_each_case_once(whole, saved.front().folder);
   std::ranges::stable_sort(whole.cases, {}, &CaseResult::number);
   return whole;
 }

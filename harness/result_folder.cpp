@@ -62,11 +62,25 @@ void write_text(const Path& file, std::string_view text) {
 
 }  // namespace
 
-void ResultFolder::withdraw() const {
+void ResultFolder::withdraw_reports() const {
   for (const Report& report : kReports) remove_if_ours(folder_ / report.file);
-  std::error_code absent;
-  if (!fs::exists(finished_folder(), absent) || !is_unfinished(result_file()))
-    remove_if_ours(result_file());
+}
+
+void ResultFolder::withdraw() const {
+  withdraw_reports();
+  if (!has_our_mark(result_file()) || is_unfinished(result_file())) return;
+  std::error_code failure;
+  fs::create_directory(previous_file().parent_path(), failure);
+  if (!fs::exists(previous_file(), failure) || has_our_mark(previous_file()))
+    fs::rename(result_file(), previous_file(), failure);
+  remove_if_ours(result_file());
+}
+
+void ResultFolder::forget_previous() const {
+  std::error_code not_empty;
+  remove_if_ours(previous_file());
+  if (fs::is_directory(previous_file().parent_path(), not_empty))
+    fs::remove(previous_file().parent_path(), not_empty);
 }
 
 void ResultFolder::require_free() const {
@@ -87,7 +101,7 @@ std::vector<Path> ResultFolder::finished_files() const {
 void ResultFolder::begin(RunResult unfinished) {
   make_folder(folder_);
   make_folder(finished_folder());
-  for (const Report& report : kReports) remove_if_ours(folder_ / report.file);
+  withdraw_reports();
   so_far_ = std::move(unfinished);
   write_so_far();
   for (const Path& file : finished_files()) fs::remove(file);
@@ -117,6 +131,7 @@ std::string ResultFolder::publish(const RunResult& result) const {
   make_folder(folder_);
   std::string json = to_json(result);
   write_text(result_file(), json);
+  forget_previous();
   std::error_code not_empty;
   for (const Path& file : finished_files()) fs::remove(file);
   fs::remove(finished_folder(), not_empty);

@@ -12,9 +12,11 @@ class ResultFolder {
  public:
   explicit ResultFolder(Path folder) : folder_(std::move(folder)) {}
 
-  // From here on, an earlier run's verdict cannot be taken for this one's. An unfinished result
-  // stays, since it is no pass and can be resumed. Never throws.
+  // From here on, an earlier run's verdict cannot be taken for this one's. Its result waits in
+  // previous/ until there is a new one, so a typo loses nothing. An unfinished result stays, since
+  // it is no pass and can be resumed. These never throw.
   void withdraw() const;
+  void withdraw_reports() const;
 
   void require_free() const;
 
@@ -36,6 +38,8 @@ class ResultFolder {
   using Clock = std::chrono::steady_clock;
 
   Path result_file() const { return folder_ / "result.json"; }
+  Path previous_file() const { return folder_ / "previous" / "result.json"; }
+  void forget_previous() const;
   Path finished_folder() const { return folder_ / ".finished"; }
   std::vector<Path> finished_files() const;
   void write_so_far();

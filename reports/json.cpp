@@ -178,6 +178,7 @@ Json json_of(const RunResult& result) {
   json["pending"] = result.pending;
   json["shard"] =
       result.shard ? Json{{"index", result.shard->index}, {"count", result.shard->count}} : Json();
+  json["cases_in_all_shards"] = result.cases_in_all_shards;
   json["baseline"] = or_null(result.baseline);
   json["environment"] = Json::parse(result.environment_json);
   Json& scenarios = json["scenarios"] = Json::array();

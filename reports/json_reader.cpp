@@ -162,6 +162,9 @@ RunResult read_run_result(Stored& json) {
                    .version = json.at("version")};
   read_field(json, "command", result.command);
   read_field(json, "pending", result.pending);
+  if (take(json, "finished") == false && result.pending.empty())
+    throw std::invalid_argument("it is unfinished, and yet no case is pending");
+  read_field(json, "cases_in_all_shards", result.cases_in_all_shards);
   result.environment_json = take(json, "environment").dump();
   if (const Stored shard = take(json, "shard"); !shard.is_null()) {
     result.shard = {shard.at("index"), shard.at("count")};
@@ -212,7 +215,8 @@ std::vector<std::string> describe_environment(std::string_view environment_json)
 bool is_result(const Path& file) try {
   if (!std::filesystem::is_regular_file(file)) return false;
   const Stored json = skim(file);
-  return json.contains("format") && json.contains("verdict") && json.contains("cases");
+  return json.at("format").is_number() && json.contains("version") && json.contains("verdict") &&
+         json.contains("cases");
 } catch (const std::exception&) {
   return false;
 }

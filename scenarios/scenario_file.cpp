@@ -64,7 +64,25 @@ Settings to_settings(const std::string& name, const toml::table& table, const Pa
                           : fmt::format("the tables are {}", fmt::join(known, ", "))});
 }
 
+// toml++ bounds the nesting of values, but recurses for each part of a dotted key.
+std::optional<int> line_with_too_many_dots(std::string_view text) {
+  constexpr int kMostDots = 1000;
+  int line = 1;
+  int dots = 0;
+  for (const char c : text) {
+    line += c == '\n' ? 1 : 0;
+    dots = c == '\n' ? 0 : dots + (c == '.' ? 1 : 0);
+    if (dots > kMostDots) return line;
+  }
+  return std::nullopt;
+}
+
 toml::table parse_toml(const std::string& text, const Path& path) {
+  if (const auto line = line_with_too_many_dots(text)) {
+    throw InputError({{path.string(), *line},
+                      "this line has over 1,000 dots, as a key that nests too deep would",
+                      "shorten the key, or break the line"});
+  }
   try {
     return toml::parse(text);
   } catch (const toml::parse_error& error) {
@@ -94,6 +112,7 @@ Setting parse_value(std::string_view text, const Location& where) {
     if (is_table) return {.where = where, .value = Setting::Table{std::move(items)}};
     return {.where = where, .value = std::move(items)};
   }
+  if (line_with_too_many_dots(text)) return {.where = where, .value = std::string(text)};
   try {
     const toml::table table = toml::parse(fmt::format("value = {}", text));
     if (table.size() == 1) return to_setting(*table.get("value"), where);

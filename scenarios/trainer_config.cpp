@@ -78,6 +78,20 @@ TrainerConfig read_trainer(Settings table, const Path& scenario_file, const Work
   return trainer;
 }
 
+std::vector<std::string> TrainerConfig::words_for(const TrainingConfig& training,
+                                                  const Layout& layout) const {
+  Placeholders placeholders(training, layout, {}, {});
+  std::vector<std::string> words;
+  for (const std::string& word : command) words.push_back(placeholders.fill(word));
+  return words;
+}
+
+bool TrainerConfig::takes_the_seed() const {
+  return std::ranges::any_of(command, [](const std::string& word) {
+    return word.find("{seed_dir}") != std::string::npos;
+  });
+}
+
 Placeholders::Placeholders(const TrainingConfig& training, const Layout& layout,
                            const Path& seed_dir, const Path& out)
     : values_(values_of(layout)) {

@@ -14,6 +14,10 @@ struct TrainerConfig {
 
   static constexpr std::string_view kOutput = "stdout";
 
+  // The command, with its placeholders filled for no particular folders.
+  std::vector<std::string> words_for(const TrainingConfig& training, const Layout& layout) const;
+  bool takes_the_seed() const;
+
   Dtype precision(const Layout& layout) const {
     return std::max(layout.dtype, narrowest.value_or(layout.dtype));
   }

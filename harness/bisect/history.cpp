@@ -24,12 +24,18 @@ std::string commit_named(const Git& git, std::string_view option, const std::str
 }
 
 // The scenario's text stays, and its place moves. One from outside moves to the worktree's root.
-ScenarioSource moved_into(const Path& worktree, const Path& root, ScenarioSource source) {
-  const Path path = source.path;
-  const Path folder =
-      std::filesystem::relative(std::filesystem::absolute(path).parent_path(), root);
-  source.path =
-      (worktree / (*folder.begin() == ".." ? "" : folder) / path.filename()).lexically_normal();
+// A trainer's folder in the repository moves too, even if it was given by its absolute path.
+ScenarioSource moved_into(const Path& worktree, const Path& root, const Scenario& scenario) {
+  const auto moved = [&](const Path& folder) -> std::optional<Path> {
+    const Path within = std::filesystem::relative(folder, root);
+    if (*within.begin() == "..") return std::nullopt;
+    return (worktree / within).lexically_normal();
+  };
+  ScenarioSource source = scenario.source;
+  const Path path = std::filesystem::absolute(source.path);
+  source.path = moved(path.parent_path()).value_or(worktree) / path.filename();
+  if (const auto folder = scenario.trainer ? moved(scenario.trainer->folder) : std::nullopt)
+    source.overrides.sets.push_back("trainer.folder=" + to_toml({.value = folder->string()}));
   return checking_every_step(std::move(source));
 }
 
@@ -158,7 +164,7 @@ RunResult bisect_history(const Scenario& scenario, const Selection& selection,
   }
   checkout.run({"worktree", "add", "--quiet", "--detach", worktree_in(scratch), bad});
 
-  CommitTester tester(moved_into(worktree_in(scratch), root, scenario.source), recipe,
+  CommitTester tester(moved_into(worktree_in(scratch), root, scenario), recipe,
                       worktree_in(scratch), workshop);
   Bisection bisection(tester, selection, workshop.progress, scratch);
   const std::vector<Case>& cases = chosen.scenario.cases;

@@ -52,6 +52,12 @@ class Shrinker {
     for (const Simplification& simpler : simplifications_of(best_, first_subject(failure_).step)) {
       std::optional<Scenario> candidate = read(simpler);
       if (!candidate) continue;
+      if (!would_hear_of(*candidate)) {
+        if (!simpler.without.empty())
+          needs_.push_back(
+              fmt::format("perhaps {} (the command has no placeholder for it)", simpler.without));
+        continue;
+      }
       if (!passed_.contains(candidate->source.text) && still_fails(*candidate)) {
         best_ = *std::move(candidate);
         return true;
@@ -60,6 +66,23 @@ class Shrinker {
       if (!simpler.without.empty()) needs_.push_back(simpler.without);
     }
     return false;
+  }
+
+  // A trainer that does the same as before would fail against any other reference too. It may
+  // always be judged on fewer steps.
+  bool would_hear_of(const Scenario& candidate) const {
+    if (!best_.trainer) return true;
+    const Workload& before = best_.workload;
+    const Workload& after = candidate.workload;
+    if (after.model != before.model || after.data.packed != before.data.packed)
+      return best_.trainer->takes_the_seed();
+    TrainingConfig training = after.training;
+    training.steps = before.training.steps;
+    if (training.steps != after.training.steps &&
+        training.validate_every == before.training.validate_every)
+      return true;
+    return best_.trainer->words_for(training, candidate.cases.front().layout) !=
+           best_.trainer->words_for(before.training, best_.cases.front().layout);
   }
 
   // Empty if it is impossible.

@@ -67,3 +67,23 @@ def test_a_users_own_files_are_never_replaced(parity, tmp_path):
     parity("seed", "small.toml", "--out", "seed")
     run = parity("seed", "small.toml", "--set", "seed_dir=seed", "--out", "./seed")
     assert_refused(run, "--out ./seed", "seed_dir")
+
+
+@pytest.mark.parametrize("form", ["{} = 1", "[{}]"])
+def test_a_key_that_nests_without_end_is_refused(parity, tmp_path, form):
+    (tmp_path / "deep.toml").write_text("seed = 1\n" + form.format("a" + ".a" * 200_000))
+    run = parity("run", "deep.toml")
+    assert (run.status, run.stderr.startswith("deep.toml:2: error")) == (2, True)
+
+
+def test_a_plan_too_large_to_count_is_refused(parity):
+    sets = [f"model.{key}={2**24}" for key in ("hidden_size", "intermediate_size")]
+    sets += [f"data.{key}={2**20}" for key in ("seq_len", "global_batch")]
+    run = parity("plan", "small.toml", *(word for key in sets for word in ("--set", key)))
+    assert (run.status, "a plan counts up to" in run.stderr) == (2, True)
+
+
+def test_a_plan_too_large_for_the_machine_is_refused(parity):
+    sets = ["--set", "model.num_hidden_layers=4096", "--set", "data.global_batch=16384"]
+    run = parity("plan", "small.toml", *sets, "--layout", "fsdp=16384")
+    assert (run.status, "needs over 1.3 TB" in run.stderr) == (2, True), run.stderr

@@ -187,6 +187,15 @@ def test_the_commit_that_breaks_a_trainer_is_found(parity, trainer_repository):
     assert "step 1, loss" in run.stdout
 
 
+def test_a_trainer_shrinks_only_in_what_it_is_told_and_then_bisects(parity, trainer_repository):
+    repository = trainer_repository()
+    minimal = parity("bisect", "own.toml", "--json", "--layout", "tp=2").json["minimal"]
+    assert (minimal["steps"], minimal["layers"], minimal["layout"]["tp"]) == (1, 2, 2)
+    assert minimal["needs"][0].startswith("perhaps tp = 2")
+    run = parity("bisect", minimal["scenario"], "--json", *repository.options, "--out", "again")
+    assert run.json["commit"] == repository.commits[21]
+
+
 def test_commits_that_do_not_build_can_hide_the_answer(parity, trainer_repository):
     repository = trainer_repository(broken=(20,))
     run = parity("bisect", "own.toml", "--json", *repository.options)

@@ -72,8 +72,28 @@ def test_shards_that_are_not_those_of_one_run_are_refused(parity, tmp_path):
         assert parity("report", "a", "b").status == 0
         run = parity("report", *folders)
         assert (run.status, words in run.stderr) == (2, True), run.stderr
-        assert list((tmp_path / "parity-out").iterdir()) == []
+        assert [path.name for path in (tmp_path / "parity-out").iterdir()] == ["previous"]
     assert "would be lost" in parity("report", "a", "b", "--out", "a").stderr
+
+
+@pytest.mark.parametrize("copies", [0, 2])
+def test_a_shard_that_has_lost_or_doubled_a_case_is_refused(parity, tmp_path, copies):
+    for i in (1, 2):
+        parity("run", "matrix.toml", "--filter", "tp2", "--shard", f"{i}/2", "--out", f"s{i}")
+    file = tmp_path / "s1/result.json"
+    result = json.loads(file.read_text())
+    result["cases"][-1:] *= copies
+    file.write_text(json.dumps(result))
+    run = parity("report", "s1", "s2")
+    assert (run.status, "the run had 4 cases" in run.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("command", ["run", "report"])
+def test_a_typo_loses_no_result(parity, tmp_path, command):
+    cases = parity("run", "small.toml", "--json").json["cases"]
+    assert [parity(command, "mistyped").status for _ in range(2)] == [2, 2]
+    assert parity("report", "parity-out/previous", "--json").json["cases"] == cases
+    assert sorted(path.name for path in (tmp_path / "parity-out").iterdir()) == REPORTS
 
 
 @pytest.mark.parametrize("shard", ["0/3", "4/3", "3", "1/3/5", "a/b", "1/0"])
@@ -109,6 +129,7 @@ def test_fail_fast_leaves_the_rest_pending_and_resume_runs_it(parity):
     options = ["matrix.toml", "--json", "--jobs", "1", "--filter", "tp2", *FAULT]
     stopped = parity("run", *options, "--fail-fast")
     assert (stopped.status, len(names(stopped)), len(stopped.json["pending"])) == (1, 1, 3)
+    assert parity("run", "mistyped.toml").status == 2
     resumed = parity("run", *options, "--resume")
     assert (resumed.json["finished"], len(names(resumed))) == (True, 4)
     assert resumed.json["cases"][0] == stopped.json["cases"][0]

@@ -52,6 +52,15 @@ def test_the_pattern_is_named_and_no_other(findings, layout, fault, patterns):
     assert first["message"].endswith(f"({'; '.join(patterns)})")
 
 
+def test_gradients_with_other_factors_are_two_causes(findings):
+    faults = [
+        f"site={name}.weight/reduce_scatter,effect=scale,factor={factor},step=1"
+        for name, factor in [("lm_head", 2), ("model.embed_tokens", 3)]
+    ]
+    causes = [one["tensor"] for one in findings("fsdp=2", *faults) if one["follows"] is None]
+    assert causes == ["lm_head.weight", "model.embed_tokens.weight"]
+
+
 def test_the_positions_of_one_rank_are_named(findings):
     fault = "site=model.layers.0/add_mlp,effect=offset,rank=1"
     first = findings("tp=2,sp=true", fault, options=("--set", "data.seq_len=64"))[0]

@@ -72,6 +72,7 @@ void run(const std::vector<std::string>& words) {
 }  // namespace parity
 
 int main(int argc, char** argv) try {
+  parity::keep_freed_memory();
   parity::run({argv, argv + argc});
 } catch (const std::exception& error) {
   (void)std::fprintf(stderr, "step_benchmark: %s\n", error.what());

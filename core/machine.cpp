@@ -5,6 +5,7 @@
 #include <fstream>
 #include <string>
 
+#include <malloc.h>
 #include <sched.h>
 #include <sys/resource.h>
 
@@ -59,6 +60,12 @@ int usable_cores() {
 
 double usable_memory() {
   return std::min({machine_available(), control_group_limit(), address_space_limit()});
+}
+
+void keep_freed_memory() {
+  constexpr int kMegabyte = 1 << 20;
+  mallopt(M_MMAP_THRESHOLD, 32 * kMegabyte);   // NOLINT(concurrency-mt-unsafe): no threads yet
+  mallopt(M_TRIM_THRESHOLD, 256 * kMegabyte);  // NOLINT(concurrency-mt-unsafe)
 }
 
 }  // namespace parity

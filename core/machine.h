@@ -9,4 +9,9 @@ int usable_cores();
 // limits.
 double usable_memory();
 
+// Tensors of one size come and go all the time. Handing their pages back to the system each time
+// would cost more than the arithmetic on them.
+// Call it before any thread starts.
+void keep_freed_memory();
+
 }  // namespace parity

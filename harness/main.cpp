@@ -2,9 +2,9 @@
 
 #include <CLI/CLI.hpp>
 #include <fmt/core.h>
-#include <malloc.h>
 
 #include "core/keeper.h"
+#include "core/machine.h"
 #include "core/text.h"
 #include "harness/backends.h"
 #include "harness/commands.h"
@@ -312,14 +312,6 @@ int dispatch(int argc, char** argv) {
     const auto was_typed = [&](const Subcommand& one) { return app.got_subcommand(one.name); };
     return std::ranges::find_if(kSubcommands, was_typed)->run(arguments);
   });
-}
-
-// Tensors of one size come and go all the time. Handing their pages back to the system each time
-// would cost more than the arithmetic on them.
-void keep_freed_memory() {
-  constexpr int kMegabyte = 1 << 20;
-  mallopt(M_MMAP_THRESHOLD, 32 * kMegabyte);   // NOLINT(concurrency-mt-unsafe): no threads yet
-  mallopt(M_TRIM_THRESHOLD, 256 * kMegabyte);  // NOLINT(concurrency-mt-unsafe)
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "core/hash.h"
 #include "reference/model.h"
@@ -39,7 +40,8 @@ class Evaluations {
   double loss_sum() const { return runs_.front().loss_sum; }
   Index loss_terms() const { return runs_.front().loss_terms; }
 
-  Target block(Index i, Kind kind, int occurrence = 0) const {
+  // Each of these can be taken once.
+  Target block(Index i, Kind kind, int occurrence = 0) {
     const auto field = kind == Kind::activation_gradient ? &reference::BlockOutput::gradient
                                                          : &reference::BlockOutput::value;
     const Dtype dtype =
@@ -48,14 +50,15 @@ class Evaluations {
                   runs_.back().blocks[i].*field);
   }
 
-  Target gradient(const std::string& name) const {
+  Target gradient(const std::string& name) {
     return target({step_, Kind::gradient, name}, master_dtype(working_),
                   runs_.front().gradients.at(name), runs_.back().gradients.at(name));
   }
 
  private:
-  Target target(TensorKey key, Dtype dtype, const Array& r, const Array& p) const {
-    return calibrate({std::move(key), dtype, r.shape}, working_, r, p);
+  Target target(TensorKey key, Dtype dtype, Array& r, Array& p) const {
+    TensorSpec spec{std::move(key), dtype, r.shape};
+    return calibrate(std::move(spec), working_, std::exchange(r, {}), std::exchange(p, {}));
   }
 
   int step_;
@@ -64,7 +67,7 @@ class Evaluations {
 };
 
 // Adds one batch's block outputs, and its share of the loss. finish_loss() follows the last.
-void add_forward(const Evaluations& both, Kind kind, int occurrence, PassTargets& targets) {
+void add_forward(Evaluations& both, Kind kind, int occurrence, PassTargets& targets) {
   for (Index i = 0; i < both.blocks(); ++i) {
     targets.forward.push_back(both.block(i, kind, occurrence));
   }
@@ -95,7 +98,7 @@ Oracle::Oracle(const Workload& workload, const Seed& seed, const std::set<Dtype>
   pool.for_each(std::ssize(runs), memory.jobs, [&](Index i) {
     const Dtype dtype = i == 0 ? Dtype::fp64 : listed[(i - 1) / draws];
     const reference::Jitter jitter{i == 0 ? 0 : jitter_size(dtype), static_cast<int>(i % draws)};
-    runs[i] = reference::train(workload, seed, dtype, jitter);
+    runs[i] = reference::train(workload, seed, dtype, jitter, pool);
     if (dtype != Dtype::fp64 || !dtypes.contains(Dtype::fp64) || i > kLeastJitteredRuns) {
       runs[i].final_weights.clear();
     }
@@ -135,9 +138,9 @@ std::shared_ptr<const PassTargets> Oracle::training(int step, const RecordedWeig
                                                     Dtype dtype) {
   return passes_.get(key_of(Kind::activation, step, weights, dtype), [&] {
     const Batch batch = seed_.batches->train(step, {0, workload_.data.global_batch});
-    const Evaluations both(step, dtype, pool_, [&](Dtype precision) {
-      return reference::gradients(workload_, weights.arrays, batch, step, precision,
-                                  reference::Keep::block_outputs);
+    Evaluations both(step, dtype, pool_, [&](Dtype precision) {
+      return reference::gradients(workload_, weights.arrays, batch, step,
+                                  {precision, reference::Keep::block_outputs}, pool_);
     });
     PassTargets targets;
     add_forward(both, Kind::activation, 0, targets);
@@ -165,9 +168,9 @@ std::shared_ptr<const PassTargets> Oracle::validation(int step, const RecordedWe
     PassTargets targets;
     for (int i = 0; i < seed_.batches->validation_batches(); ++i) {
       const Batch batch = seed_.batches->validation(i, {0, workload_.data.global_batch});
-      const Evaluations both(step, dtype, pool_, [&](Dtype precision) {
-        return reference::forward(workload_, weights.arrays, batch, precision,
-                                  reference::Keep::block_outputs);
+      Evaluations both(step, dtype, pool_, [&](Dtype precision) {
+        return reference::forward(workload_, weights.arrays, batch,
+                                  {precision, reference::Keep::block_outputs}, pool_);
       });
       add_forward(both, Kind::validation_activation, i, targets);
     }

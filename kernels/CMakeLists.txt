@@ -7,6 +7,13 @@ parity_library(kernels
 # Only an explicit fma() fuses, so the compiler cannot change the bits.
 target_compile_options(parity_kernels PRIVATE -ffp-contract=off)
 
+option(PARITY_AVX512 "Use AVX-512 for products where the processor has it" ON)
+if(PARITY_AVX512 AND CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(parity_kernels PRIVATE cpu/wide_tiles.cpp)
+  set_property(SOURCE cpu/wide_tiles.cpp PROPERTY COMPILE_OPTIONS -mavx512f)
+  set_property(SOURCE cpu/tiles.cpp PROPERTY COMPILE_DEFINITIONS PARITY_HAS_WIDE_TILES=1)
+endif()
+
 # The CUDA device's host code names no library, so that the tests can link it with stand-ins.
 # A program that is to use a GPU links parity_nvidia.
 add_library(parity_nvidia INTERFACE)

@@ -9,11 +9,10 @@ namespace parity::reference {
 template <class P>
 class WeightTable {
  public:
-  explicit WeightTable(const NamedArrays& arrays) {
-    for (const auto& [name, array] : arrays) {
-      const Matrix<P> value = P::round(as_matrix(array).template cast<Scalar<P>>());
-      weights_[name] = {value, Matrix<P>::Zero(value.rows(), value.cols())};
-    }
+  void add(const std::string& name, const Array& array) {
+    Weight<P>& weight = weights_[name];
+    weight.value = P::round(as_matrix(array).template cast<Scalar<P>>());
+    weight.gradient.setZero(weight.value.rows(), weight.value.cols());
   }
 
   Weight<P>& at(const std::string& name) { return weights_.at(name); }

@@ -1,5 +1,8 @@
 #include "reference/model.h"
 
+#include <numeric>
+#include <utility>
+
 #include "reference/eagle.h"
 #include "reference/llava.h"
 
@@ -41,37 +44,28 @@ Index loss_terms_of(const Row& row, Family family) {
          (family == Family::eagle ? 1 : std::ranges::count(row.labels, kIgnoredLabel));
 }
 
-// The whole model on one row at a time.
+// The whole model, on some rows one after another.
 template <class P>
 class Evaluator {
  public:
-  Evaluator(const Workload& workload, const NamedArrays& weights, Keep keep)
-      : workload_(workload), keep_(keep), w_(weights), blocks_(blocks_of(workload, w_)) {
-    std::ranges::copy_if(weights_of(workload.model), std::back_inserter(trained_),
-                         [](const WeightSpec& weight) { return !weight.frozen; });
-    if (keep == Keep::totals) return;
-    for (const auto& block : blocks_) result_.blocks.push_back({block->name});
+  // `outputs` receives those of the blocks, unless it is empty.
+  Evaluator(const Workload& workload, WeightTable<P>& w, std::vector<BlockOutput>& outputs)
+      : blocks_(blocks_of(workload, w)), outputs_(outputs) {
+    const std::vector<WeightSpec> weights = weights_of(workload.model);
+    const std::string& first_trained = std::ranges::find(weights, false, &WeightSpec::frozen)->name;
+    for (std::size_t i = 0; i < blocks_.size(); ++i) {
+      if (lies_in(first_trained, blocks_[i]->name)) first_trained_ = i;
+    }
   }
 
-  Evaluation run(const Batch& batch, std::optional<int> training_step) && {
-    std::vector<Row> rows;
-    for (Index i = 0; i < batch.rows; ++i) {
-      rows.push_back(row_of(workload_, batch, i, training_step));
-      result_.loss_terms += loss_terms_of(rows.back(), workload_.model.family);
+  void make_room_for_outputs(Index rows, bool trains) const {
+    for (std::size_t i = 0; i < blocks_.size(); ++i) {
+      const Shape shape = blocks_[i]->shape.with_front(rows);
+      outputs_.push_back({blocks_[i]->name, Array::zeros(shape),
+                          trains && i >= first_trained_ ? Array::zeros(shape) : Array()});
     }
-    for (const Row& row : rows) {
-      const std::vector<Matrix<P>> x = forward(row);
-      if (training_step) backward(x, row);
-    }
-    if (!training_step) return std::move(result_);
-    for (const WeightSpec& weight : trained_) {
-      Array& gradient = result_.gradients[weight.name] = Array::zeros(weight.shape);
-      as_matrix(gradient) = w_.at(weight.name).gradient.template cast<double>();
-    }
-    return std::move(result_);
   }
 
- private:
   // Gives the input of each block, and then the token losses.
   std::vector<Matrix<P>> forward(const Row& row) {
     std::vector<Matrix<P>> x(1);
@@ -79,55 +73,109 @@ class Evaluator {
       x.push_back(blocks_[i]->forward(x.back(), row));
       keep(i, &BlockOutput::value, row, x.back());
     }
-    result_.loss_sum += x.back().sum();
     return x;
   }
 
   // The loss is the mean over all the terms of the batch, not of this row.
-  void backward(const std::vector<Matrix<P>>& x, const Row& row) {
-    Matrix<P> dy =
-        Matrix<P>::Constant(row.length(), 1, 1 / static_cast<Scalar<P>>(result_.loss_terms));
-    for (std::size_t i = blocks_.size(); i-- > 0;) {
+  void backward(const std::vector<Matrix<P>>& x, const Row& row, Index loss_terms) {
+    Matrix<P> dy = Matrix<P>::Constant(row.length(), 1, 1 / static_cast<Scalar<P>>(loss_terms));
+    for (std::size_t i = blocks_.size(); i-- > first_trained_;) {
       keep(i, &BlockOutput::gradient, row, dy);
       dy = blocks_[i]->backward(dy, x[i], row);
-      if (lies_in(trained_.front().name, blocks_[i]->name)) return;
     }
   }
 
+ private:
   void keep(std::size_t block, Array BlockOutput::* field, const Row& row,
             const Matrix<P>& matrix) {
-    if (keep_ == Keep::totals) return;
-    Array& array = result_.blocks[block].*field;
-    if (row.index == 0)
-      array = Array::zeros(blocks_[block]->shape.with_front(workload_.data.global_batch));
+    if (outputs_.empty()) return;
+    Array& array = outputs_[block].*field;
     std::copy_n(matrix.data(), matrix.size(), array.values.begin() + row.index * matrix.size());
   }
 
-  const Workload& workload_;
-  Keep keep_;
-  WeightTable<P> w_;
   Blocks<P> blocks_;
-  std::vector<WeightSpec> trained_;
-  Evaluation result_;
+  std::size_t first_trained_ = 0;
+  std::vector<BlockOutput>& outputs_;
 };
 
+template <class P>
+std::vector<WeightTable<P>> tables_of(const NamedArrays& weights, const Disturbance& disturb,
+                                      Index parts) {
+  std::vector<WeightTable<P>> tables(parts);
+  for (const auto& [name, weight] : weights) {
+    Array disturbed;
+    if (disturb) disturb(name, disturbed = weight);
+    for (WeightTable<P>& table : tables) table.add(name, disturb ? disturbed : weight);
+  }
+  return tables;
+}
+
+// Empties the tables as it goes, to keep the peak of memory low.
+template <class P>
+NamedArrays sum_of_gradients(const ModelConfig& model, std::vector<WeightTable<P>>& tables) {
+  NamedArrays gradients;
+  for (const WeightSpec& weight : weights_of(model)) {
+    if (weight.frozen) continue;
+    Matrix<P> sum = std::exchange(tables.front().at(weight.name), {}).gradient;
+    for (WeightTable<P>& table : std::span(tables).subspan(1))
+      sum += table.at(weight.name).gradient;
+    as_matrix(gradients[weight.name] = Array::zeros(weight.shape)) = sum.template cast<double>();
+  }
+  return gradients;
+}
+
+template <class P>
 Evaluation evaluate(const Workload& workload, const NamedArrays& weights, const Batch& batch,
-                    std::optional<int> training_step, Dtype dtype, Keep keep) {
-  return with_precision(dtype, [&]<class P>(P /*precision*/) {
-    return Evaluator<P>(workload, weights, keep).run(batch, training_step);
+                    std::optional<int> training_step, const Options& options, ThreadPool& pool) {
+  Evaluation result;
+  std::vector<Row> rows;
+  for (Index i = 0; i < batch.rows; ++i) {
+    rows.push_back(row_of(workload, batch, i, training_step));
+    result.loss_terms += loss_terms_of(rows.back(), workload.model.family);
+  }
+  const Index parts = parts_of(workload);
+  std::vector<WeightTable<P>> tables = tables_of<P>(weights, options.disturb, parts);
+  if (options.keep == Keep::block_outputs) {
+    Evaluator<P>(workload, tables.front(), result.blocks)
+        .make_room_for_outputs(batch.rows, training_step.has_value());
+  }
+
+  std::vector<double> losses(batch.rows);
+  pool.for_each(parts, [&](Index part) {
+    Evaluator<P> model(workload, tables[part], result.blocks);
+    const Range own = chunk(batch.rows, parts, part);
+    for (const Row& row : std::span(rows).subspan(own.begin, own.size)) {
+      const std::vector<Matrix<P>> x = model.forward(row);
+      losses[row.index] = x.back().sum();
+      if (training_step) model.backward(x, row, result.loss_terms);
+    }
   });
+  result.loss_sum = std::accumulate(losses.begin(), losses.end(), 0.0);
+  if (training_step) result.gradients = sum_of_gradients(workload.model, tables);
+  return result;
 }
 
 }  // namespace
 
+Index parts_of(const Workload& workload) {
+  constexpr Index kTokensWorthACopy = 512;
+  const DataConfig& data = workload.data;
+  const Index worthwhile = data.global_batch * data.positions() / kTokensWorthACopy;
+  return data.global_batch > 1 && worthwhile > 1 ? 2 : 1;
+}
+
 Evaluation forward(const Workload& workload, const NamedArrays& weights, const Batch& batch,
-                   Dtype dtype, Keep keep) {
-  return evaluate(workload, weights, batch, std::nullopt, dtype, keep);
+                   const Options& options, ThreadPool& pool) {
+  return with_precision(options.dtype, [&]<class P>(P /*precision*/) {
+    return evaluate<P>(workload, weights, batch, std::nullopt, options, pool);
+  });
 }
 
 Evaluation gradients(const Workload& workload, const NamedArrays& weights, const Batch& batch,
-                     int step, Dtype dtype, Keep keep) {
-  return evaluate(workload, weights, batch, step, dtype, keep);
+                     int step, const Options& options, ThreadPool& pool) {
+  return with_precision(options.dtype, [&]<class P>(P /*precision*/) {
+    return evaluate<P>(workload, weights, batch, step, options, pool);
+  });
 }
 
 }  // namespace parity::reference

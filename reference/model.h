@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "core/thread_pool.h"
 #include "scenarios/seed.h"
 
 // The model on one device, as pure functions. `dtype` is the working precision: fp64, fp32, or
@@ -28,12 +29,25 @@ struct Evaluation {
 // Block outputs take far more memory than the rest, and only a checked step needs them.
 enum class Keep : std::uint8_t { totals, block_outputs };
 
+// Changes a copy of a weight before the model sees it.
+using Disturbance = std::function<void(const std::string& name, Array& weight)>;
+
+struct Options {
+  Dtype dtype = Dtype::fp64;
+  Keep keep = Keep::totals;
+  Disturbance disturb;
+};
+
+// A batch's rows are worked on in this many parts at once, each with its own copy of the weights.
+// It depends on the workload alone, so threads change no bit.
+Index parts_of(const Workload& workload);
+
 // For validation, so with no dropout.
 Evaluation forward(const Workload& workload, const NamedArrays& weights, const Batch& batch,
-                   Dtype dtype, Keep keep);
+                   const Options& options, ThreadPool& pool);
 
 // `step` picks the dropout masks.
 Evaluation gradients(const Workload& workload, const NamedArrays& weights, const Batch& batch,
-                     int step, Dtype dtype, Keep keep);
+                     int step, const Options& options, ThreadPool& pool);
 
 }  // namespace parity::reference

@@ -11,24 +11,22 @@ namespace {
 template <class S>
 void adamw(const std::string& name, const Array& gradient, double clip, const TrainingConfig& hp,
            State& state) {
-  using Values = Eigen::Array<S, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-  const auto load = [](const Array& array) -> Values {
-    return as_matrix(array).template cast<S>();
+  const auto load = [](const Array& array) { return as_matrix(array).array().template cast<S>(); };
+  const auto store = [](Array& array, const auto& values) {
+    as_matrix(array).array() = values.template cast<double>();
   };
   const double lr = hp.lr_at(state.step);
   const S decay = static_cast<S>(1 - lr * hp.weight_decay);
   const S m_bias = static_cast<S>(1 - std::pow(hp.beta1, state.step));
   const S v_bias = static_cast<S>(1 - std::pow(hp.beta2, state.step));
+  Array& m = state.exp_avg.at(name);
+  Array& v = state.exp_avg_sq.at(name);
+  Array& w = state.weights.at(name);
 
-  const Values g = S(clip) * load(gradient);
-  const Values m = S(hp.beta1) * load(state.exp_avg.at(name)) + S(1 - hp.beta1) * g;
-  const Values v = S(hp.beta2) * load(state.exp_avg_sq.at(name)) + S(1 - hp.beta2) * g.square();
-  const Values w = decay * load(state.weights.at(name)) -
-                   S(lr) * (m / m_bias) / ((v / v_bias).sqrt() + S(hp.eps));
-
-  as_matrix(state.exp_avg.at(name)) = m.template cast<double>();
-  as_matrix(state.exp_avg_sq.at(name)) = v.template cast<double>();
-  as_matrix(state.weights.at(name)) = w.template cast<double>();
+  const auto g = S(clip) * load(gradient);
+  store(m, S(hp.beta1) * load(m) + S(1 - hp.beta1) * g);
+  store(v, S(hp.beta2) * load(v) + S(1 - hp.beta2) * g.square());
+  store(w, decay * load(w) - S(lr) * (load(m) / m_bias) / ((load(v) / v_bias).sqrt() + S(hp.eps)));
 }
 
 }  // namespace

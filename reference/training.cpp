@@ -9,17 +9,15 @@
 namespace parity::reference {
 namespace {
 
-NamedArrays jittered(const State& state, std::uint64_t seed, const Jitter& jitter) {
-  NamedArrays weights = state.weights;
-  if (jitter.size == 0) return weights;
-  for (auto& [name, weight] : weights) {
-    std::vector<double> draws(weight.values.size());
-    Random(seed, fmt::format("jitter {} {}", jitter.draw, name), state.step).fill_uniform(draws);
-    for (std::size_t i = 0; i < draws.size(); ++i) {
-      weight.values[i] += weight.values[i] * jitter.size * (2 * draws[i] - 1);
-    }
-  }
-  return weights;
+Options jittered(Dtype dtype, const Jitter& jitter, std::uint64_t seed, int step) {
+  if (jitter.size == 0) return {dtype};
+  return {.dtype = dtype, .disturb = [=](const std::string& name, Array& weight) {
+            std::vector<double> draws(weight.values.size());
+            Random(seed, fmt::format("jitter {} {}", jitter.draw, name), step).fill_uniform(draws);
+            for (std::size_t i = 0; i < draws.size(); ++i) {
+              weight.values[i] += weight.values[i] * jitter.size * (2 * draws[i] - 1);
+            }
+          }};
 }
 
 double mean_loss(double loss_sum, Index labels, Dtype dtype) {
@@ -27,36 +25,36 @@ double mean_loss(double loss_sum, Index labels, Dtype dtype) {
 }
 
 double validation_loss(const Workload& workload, const BatchSource& batches,
-                       const NamedArrays& weights, Dtype dtype) {
+                       const NamedArrays& weights, const Options& options, ThreadPool& pool) {
   double loss_sum = 0;
   Index labels = 0;
   for (int i = 0; i < batches.validation_batches(); ++i) {
     const Batch batch = batches.validation(i, {0, workload.data.global_batch});
-    const Evaluation result = forward(workload, weights, batch, dtype, Keep::totals);
+    const Evaluation result = forward(workload, weights, batch, options, pool);
     loss_sum += result.loss_sum;
     labels += result.loss_terms;
   }
-  return mean_loss(loss_sum, labels, dtype);
+  return mean_loss(loss_sum, labels, options.dtype);
 }
 
 }  // namespace
 
-Run train(const Workload& workload, const Seed& seed, Dtype dtype, const Jitter& jitter) {
+Run train(const Workload& workload, const Seed& seed, Dtype dtype, const Jitter& jitter,
+          ThreadPool& pool) {
   Curves curves;
   State state = initial_state(seed.weights);
-  const auto seen_weights = [&] { return jittered(state, workload.seed, jitter); };
+  const auto options = [&] { return jittered(dtype, jitter, workload.seed, state.step); };
   for (int step = workload.training.first_step(); step <= workload.training.steps; ++step) {
     if (step > 0) {
       const Batch batch = seed.batches->train(step, {0, workload.data.global_batch});
-      const Evaluation result =
-          gradients(workload, seen_weights(), batch, step, dtype, Keep::totals);
+      const Evaluation result = gradients(workload, state.weights, batch, step, options(), pool);
       curves[Metric::loss][step] = mean_loss(result.loss_sum, result.loss_terms, dtype);
       curves[Metric::grad_norm][step] = gradient_norm(result.gradients, dtype);
       state = update(std::move(state), result.gradients, workload.training, dtype);
     }
     if (workload.training.validates_after(step)) {
       curves[Metric::val_loss][step] =
-          validation_loss(workload, *seed.batches, seen_weights(), dtype);
+          validation_loss(workload, *seed.batches, state.weights, options(), pool);
     }
   }
   return {std::move(curves), std::move(state.weights)};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/curves.h"
+#include "core/thread_pool.h"
 #include "scenarios/seed.h"
 
 namespace parity::reference {
@@ -18,6 +19,7 @@ struct Run {
 };
 
 // Trains freely from the seed, for all the workload's steps.
-Run train(const Workload& workload, const Seed& seed, Dtype dtype, const Jitter& jitter = {});
+Run train(const Workload& workload, const Seed& seed, Dtype dtype, const Jitter& jitter,
+          ThreadPool& pool);
 
 }  // namespace parity::reference

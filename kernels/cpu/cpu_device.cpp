@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/cpu/kernels.h"
+#include "kernels/cpu/support.h"
 
 namespace parity {
 namespace {
@@ -13,8 +14,8 @@ class CpuBuffer final : public Buffer {
   explicit CpuBuffer(Index size) : size_(size) {}
 
   std::byte* address(Stream /*stream*/) override {
-    if (bytes_.empty()) bytes_.assign(std::max<Index>(1, size_), std::byte{0xFF});
-    return bytes_.data();
+    if (bytes_.empty()) bytes_.assign(size_ + cpu::kCacheLine, std::byte{0xFF});
+    return cpu::at_cache_line(bytes_.data());
   }
 
  private:

@@ -3,7 +3,7 @@
 #include "core/thread_pool.h"
 #include "kernels/kernel.h"
 
-// The CPU's kernels. How each splits its work depends on sizes alone, so the number of threads
+// The CPU's kernels. The order of each sum depends on sizes alone, so the number of threads
 // never changes a bit.
 namespace parity::cpu {
 

@@ -1,5 +1,3 @@
-#include <optional>
-
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/limb_lanes.h"
 #include "kernels/cpu/tiles.h"
@@ -8,8 +6,11 @@ namespace parity::cpu {
 namespace {
 
 // A task computes one block of the result, through slices of K whose panels fit the L1 cache.
-constexpr Index kBlockRows = 132;
+// No element's bits depend on the blocks.
+constexpr Index kBlockRows = 264;
 constexpr Index kBlockColumns = 256;
+constexpr Index kTileRows = 24;  // whole register tiles of any height
+constexpr Index kProductsPerTask = 1 << 21;
 constexpr Index kSliceDepth = kernel::Matmul::kSlice;
 
 template <class T>
@@ -18,30 +19,72 @@ Strided<const T> operand(const Tensor& tensor, bool transposed) {
   return transposed ? stored.transposed() : stored;
 }
 
-// sums [m, n] (+)= a · b, where the rows of `sums` have room for whole vectors.
-template <class T>
-void multiply_block(Strided<const T> a, Strided<const T> b, Strided<Real<T>> sums, Index m, Index n,
-                    Index depth, Write write) {
-  using R = Real<T>;
-  alignas(64) R panel_memory[kSliceDepth * kPanel<R>];
-  const Strided<R> panel{panel_memory, kPanel<R>};
-  std::optional<Scratch<R>> widened;
+// Rows further apart than this evict each other from the L1 cache, and are worth packing.
+constexpr Index kNearRowBytes = 768;
 
-  for (Index first = 0; first < depth; first += kSliceDepth, write = Write::add) {
-    const Index k = std::min(kSliceDepth, depth - first);
-    Strided<const R> left{};
-    if constexpr (std::is_same_v<T, R>) {
-      left = a.from(0, first);
-    } else {
-      left = widened.emplace(m, k);
-      copy_matrix(a.from(0, first), *widened, m, k);
-    }
-    for (Index column = 0; column < n; column += kPanel<R>) {
-      const Index columns = std::min(kPanel<R>, n - column);
-      pack(b.from(first, column), panel, k, columns, in_whole_vectors<R>(columns));
-      multiply(left, panel, sums.from(0, column), m, in_whole_vectors<R>(columns), k, write);
+template <class T>
+bool is_fit_to_read(Strided<const T> x) {
+  return std::is_same_v<T, Real<T>> &&
+         std::max(x.row_stride, x.column_stride) * Index{sizeof(T)} <= kNearRowBytes;
+}
+
+// The left factor's slice [m, k], in the arithmetic type.
+template <class T, class R = Real<T>>
+Strided<const R> left_slice(Strided<const T> a, Index m, Index k, R* room) {
+  if constexpr (std::is_same_v<T, R>) {
+    if (a.column_stride == 1 || is_fit_to_read(a)) return a;
+  }
+  if (a.column_stride == 1) {
+    copy_matrix(a, Strided<R>{room, k}, m, k);
+    return {room, k};
+  }
+  copy_matrix(a.transposed(), Strided<R>{room, m}, k, m);
+  return {room, 1, m};
+}
+
+// The right factor's slice [k, n], as panels [k, width] one after another. Either way it is read
+// along its rows in memory.
+template <class T, class R = Real<T>>
+void pack_panels(Strided<const T> b, Index k, Index n, Index width, R* panels) {
+  const Index rows = b.column_stride == 1 ? 8 : k;
+  for (Index row = 0; row < k; row += rows) {
+    for (Index column = 0; column < n; column += width) {
+      const Index columns = std::min(width, n - column);
+      pack(b.from(row, column), Strided<R>{panels + column * k + row * width, width},
+           std::min(rows, k - row), columns, in_whole_vectors<R>(columns));
     }
   }
+}
+
+// sums [m, n] (+)= a · b, where the rows of `sums` have room for whole vectors.
+template <class T, class R = Real<T>>
+void multiply_block(Strided<const T> a, Strided<const T> b, Strided<R> sums, Index m, Index n,
+                    Index depth, Write write) {
+  const Index width = has_wide_tiles() ? 2 * kPanel<R> : kPanel<R>;
+  const Scratch<R> room(std::min(kSliceDepth, depth), n + width + m);
+  R* const panels = room.data;
+  for (Index first = 0; first < depth; first += kSliceDepth, write = Write::add) {
+    const Index k = std::min(kSliceDepth, depth - first);
+    const Strided<const R> left = left_slice(a.from(0, first), m, k, panels + k * (n + width));
+    if constexpr (std::is_same_v<T, R>) {
+      if (b.column_stride == 1 && is_fit_to_read(b) && n == in_whole_vectors<R>(n)) {
+        multiply(left, b.from(first, 0), sums, m, n, k, write);
+        continue;
+      }
+    }
+    pack_panels(b.from(first, 0), k, n, width, panels);
+    for (Index column = 0; column < n; column += width) {
+      multiply(left, Strided<const R>{panels + column * k, width}, sums.from(0, column), m,
+               in_whole_vectors<R>(std::min(width, n - column)), k, write);
+    }
+  }
+}
+
+// Equal blocks, and a whole number of them for each thread if the product is worth sharing.
+Index rows_per_block(const kernel::Matmul& k, int threads) {
+  const Index share = k.m() * k.n() * k.k() >= threads * kProductsPerTask ? threads : 1;
+  const Index blocks = share * ceil_div(k.m(), share * kBlockRows);
+  return kTileRows * ceil_div(k.m(), blocks * kTileRows);
 }
 
 template <class T, class Out>
@@ -52,11 +95,12 @@ void matmul(const kernel::Matmul& k, ThreadPool& pool) {
   const Strided<Out> out{data<Out>(k.out), k.n()};
   const Write write = k.accumulate ? Write::add : Write::replace;
   const Index across = ceil_div(k.n(), kBlockColumns);
+  const Index rows = rows_per_block(k, pool.threads());
 
-  pool.for_each(ceil_div(k.m(), kBlockRows) * across, [&](Index task) {
-    const Index row = task / across * kBlockRows;
+  pool.for_each(ceil_div(k.m(), rows) * across, [&](Index task) {
+    const Index row = task / across * rows;
     const Index column = task % across * kBlockColumns;
-    const Index m = std::min(kBlockRows, k.m() - row);
+    const Index m = std::min(rows, k.m() - row);
     const Index n = std::min(kBlockColumns, k.n() - column);
     const Strided<Out> block = out.from(row, column);
     if constexpr (std::is_same_v<Out, R>) {
@@ -120,6 +164,7 @@ void run(const kernel::Exact<kernel::Matmul>& k, ThreadPool& pool) {
 }
 
 void run(const kernel::Matmul& k, ThreadPool& pool) {
+  if (k.out.elements() == 0) return;
   if (k.k() == 0) return k.accumulate ? void() : run(kernel::Fill{k.out, 0}, pool);
   with_type(k.a.dtype(), [&]<class T>(T /*type*/) {
     if (k.out.dtype() == k.a.dtype()) return matmul<T, T>(k, pool);

@@ -14,6 +14,12 @@ T* data(const Tensor& tensor) {
   return tensor.data<T>(Stream::compute);
 }
 
+// A vector that lies across two cache lines takes twice as long to load.
+inline constexpr Index kCacheLine = 64;
+inline std::byte* at_cache_line(std::byte* memory) {
+  return memory + (-reinterpret_cast<std::uintptr_t>(memory) % kCacheLine);
+}
+
 // Elements that are worth waking a thread for.
 inline constexpr Index kElementsPerTask = 65536;
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/support.h"
 
 // The register-tiled product that both Matmul and Attention are built on.
 namespace parity::cpu {
@@ -30,12 +30,14 @@ template <class R>
 class Scratch : public Strided<R> {
  public:
   Scratch(Index rows, Index columns)
-      : Strided<R>{nullptr, columns}, memory_(std::make_unique_for_overwrite<R[]>(rows * columns)) {
-    this->data = memory_.get();
+      : Strided<R>{nullptr, columns},
+        memory_(
+            std::make_unique_for_overwrite<std::byte[]>(rows * columns * sizeof(R) + kCacheLine)) {
+    this->data = reinterpret_cast<R*>(at_cache_line(memory_.get()));
   }
 
  private:
-  std::unique_ptr<R[]> memory_;
+  std::unique_ptr<std::byte[]> memory_;
 };
 
 // Two vectors: the width of the register tile.
@@ -50,11 +52,13 @@ constexpr Index in_whole_vectors(Index count) {
 // to = from, converting the type, where `to` has contiguous rows and `from` contiguous rows or
 // columns.
 template <class From, class To>
-void copy_matrix(Strided<const From> from, Strided<To> to, Index rows, Index columns) {
+[[gnu::flatten]] void copy_matrix(Strided<const From> from, Strided<To> to, Index rows,
+                                  Index columns) {
   if (from.column_stride == 1) {
     for (Index i = 0; i < rows; ++i) {
-      for_vectors<From>(0, columns,
-                        [&](Index j, Index n) { store(&to(i, j), load(&from(i, j), n), n); });
+      const From* const in = &from(i, 0);
+      To* const out = &to(i, 0);
+      for_vectors<From>(0, columns, [=](Index j, Index n) { store(out + j, load(in + j, n), n); });
     }
     return;
   }
@@ -84,6 +88,9 @@ void pack(Strided<const From> from, Strided<R> to, Index rows, Index columns, In
     std::fill_n(&to(i, columns), width - columns, R{0});
   }
 }
+
+// Whether multiply() works on panels twice as wide. That changes no bit.
+bool has_wide_tiles();
 
 enum class Write : std::uint8_t { replace, add };
 

@@ -118,7 +118,8 @@ TEST_P(WholeModel, HasTheSlopeOfFiniteDifferencesAlongADirectionInEachWeight) {
   const Batch batch = draw_batches(workload)->train(1, {0, workload.data.global_batch});
   NamedArrays weights = initial_state(draw_weights(workload)).weights;
   const auto evaluate = [&] {
-    return gradients(workload, weights, batch, 1, Dtype::fp64, Keep::totals);
+    ThreadPool pool(1);
+    return gradients(workload, weights, batch, 1, {}, pool);
   };
   const Evaluation exact = evaluate();
   const auto loss = [&] { return evaluate().loss_sum / static_cast<double>(exact.loss_terms); };

@@ -19,9 +19,10 @@ class PyTorchFixture : public testing::TestWithParam<std::string> {
   }
 
   Evaluation first_step(Dtype dtype) const {
+    ThreadPool pool(1);
     return gradients(workload, initial_state(seed.weights).weights,
-                     seed.batches->train(1, {0, workload.data.global_batch}), 1, dtype,
-                     Keep::block_outputs);
+                     seed.batches->train(1, {0, workload.data.global_batch}), 1,
+                     {dtype, Keep::block_outputs}, pool);
   }
 
   std::size_t count(std::string_view prefix) const {

@@ -1,0 +1,145 @@
+"""Measures each target of docs/performance.md, with both sides of a ratio in this one run.
+
+PARITY_PEER names the folder of the PyTorch trainer, and PARITY_TORCH_PYTHON a Python that has torch.
+The exit status is 1 if a target is missed, and else 2 if one could not be measured.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = ROOT / os.environ.get("PARITY_BUILD", "build")
+PEER = Path(os.environ.get("PARITY_PEER", ROOT.parent / "shared/peer"))
+PYTHON = Path(os.environ.get("PARITY_TORCH_PYTHON", ROOT / "build/torch/bin/python"))
+ENVIRONMENT = os.environ | {"PYTHON": str(PYTHON), "PYTHONDONTWRITEBYTECODE": "1"}
+
+
+@dataclass(frozen=True)
+class Figure:
+    what: str
+    detail: str
+    value: float
+    target: float
+    at_most: bool = False
+
+    @property
+    def is_met(self) -> bool:
+        return self.value <= self.target if self.at_most else self.value >= self.target
+
+    def __str__(self) -> str:
+        bound = f"{'≤' if self.at_most else '≥'} {self.target:g}{'' if self.is_met else ', missed'}"
+        return f"| {self.what} | {self.detail} | {self.value:.3g} | {bound} |"
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    gigabytes: float  # the peak of the largest process
+
+
+def measure(*command: str | Path) -> Cost:
+    start = time.perf_counter()
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=sys.stderr) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        sys.exit(f"{command[0]} failed")
+    return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9)
+
+
+def run(*arguments: str | Path) -> Cost:
+    with tempfile.TemporaryDirectory() as out:
+        return measure(BUILD / "parity", "run", *arguments, "--out", out)
+
+
+def our_tokens_per_second(case: str) -> float:
+    command = [str(BUILD / "benchmarks/parts_benchmark"), f"--benchmark_filter=^{case}/"]
+    command += ["--benchmark_format=json", "--benchmark_min_time=3"]
+    (result,) = json.loads(subprocess.check_output(command))["benchmarks"]
+    return float(result["tokens"])
+
+
+def peer_tokens_per_second(dtype: str) -> float:
+    environment = ENVIRONMENT | {"OMP_NUM_THREADS": str(len(os.sched_getaffinity(0)))}
+    with tempfile.TemporaryDirectory() as seed:
+        measure(PYTHON, PEER / "make_seed.py", "--preset", "small", "--steps", "4", "--out", seed)
+        options = ["--seed-dir", seed, "--steps", "4", "--dtype", dtype, "--out", f"{seed}/l.csv"]
+        command = [str(PYTHON), str(PEER / "torch_trainer.py"), *options]
+        return float(subprocess.check_output(command, env=environment).split()[-2])
+
+
+def seven_layouts() -> Iterator[Figure]:
+    ours = run("pipeline_validation")
+    yield Figure("Seven layouts, judged: GB", "", ours.gigabytes, 1, at_most=True)
+    with tempfile.TemporaryDirectory() as out:
+        theirs = measure(PEER / "seven_layouts.sh", out)
+    detail = f"{ours.seconds:.1f} s against {theirs.seconds:.0f} s"
+    yield Figure("Their speed over PyTorch's", detail, theirs.seconds / ours.seconds, 25)
+
+
+def tokens() -> Iterator[Figure]:
+    for who, case, dtype in [("engine", "engine", "fp32"), ("reference", "fp64_reference", "fp64")]:
+        ours, theirs = our_tokens_per_second(f"{case}/small"), peer_tokens_per_second(dtype)
+        detail = f"{ours:,.0f} tokens/s against {theirs:,.0f}"
+        yield Figure(f"The {who} on `small` in {dtype}, over PyTorch", detail, ours / theirs, 1.2)
+
+
+def exact() -> Iterator[Figure]:
+    for case, what in [("small", "`small`, one rank"), ("tiny_mesh", "`tiny`, 8 ranks")]:
+        usual, ours = (our_tokens_per_second(f"engine/{case}{end}") for end in ("", "_exact"))
+        detail = f"{ours:,.0f} tokens/s against {usual:,.0f}"
+        yield Figure(f"The cost of `exact`: {what}", detail, usual / ours, 4, at_most=True)
+
+
+def growth() -> Iterator[Figure]:
+    mesh = "fsdp=2,pp=2,microbatches=[2,4,8],schedule=[GPipe,1F1B]"
+    ten_ways = "cp_method=[ring,all_gather],layers_per_stage=[[2,6],[3,5],[4,4],[5,3],[6,2]]"
+    base = run("pipeline_validation", "--layout", mesh)
+    for what, options in [
+        ("steps", ["--layout", mesh, "--set", "training.steps=100"]),
+        ("cases", ["--layout", f"{mesh},{ten_ways}"]),
+    ]:
+        more = run("pipeline_validation", *options)
+        detail = f"{more.seconds:.1f} s against {base.seconds:.1f} s"
+        ratio = more.seconds / base.seconds
+        yield Figure(f"Ten times the {what}: time", detail, ratio, 11, at_most=True)
+        detail = f"{more.gigabytes:.2f} GB against {base.gigabytes:.2f} GB"
+        ratio = more.gigabytes / base.gigabytes
+        yield Figure(f"Ten times the {what}: memory", detail, ratio, 1.2, at_most=True)
+
+
+def large() -> Iterator[Figure]:
+    cost = run(ROOT / "benchmarks/large.toml")
+    what = "134 million parameters on 8 ranks, judged: GB"
+    yield Figure(what, f"{cost.seconds:.0f} s", cost.gigabytes, 12, at_most=True)
+
+
+def main() -> int:
+    parts: dict[str, Callable[[], Iterator[Figure]]] = {
+        part.__name__: part for part in (seven_layouts, tokens, exact, growth, large)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=list(parts), help="repeatable")
+    wanted = parser.parse_args().only or list(parts)
+    has_peer = (PEER / "torch_trainer.py").exists()
+    possible = [name for name in wanted if has_peer or name not in ("seven_layouts", "tokens")]
+
+    figures = [figure for name in possible for figure in parts[name]()]
+    print("\n| Measure | Measured | Figure | Target |\n| --- | --- | --- | --- |")
+    print(*figures, sep="\n")
+    for name in set(wanted) - set(possible):
+        print(f"{name} was not measured: {PEER} is absent; set PARITY_PEER", file=sys.stderr)
+    if not all(figure.is_met for figure in figures):
+        return 1
+    return 0 if possible == wanted else 2
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -101,14 +101,17 @@ StepRecord::Parts StepRecord::check_replicas(const TensorSpec& spec,
 }
 
 bool StepRecord::check_cover(const TensorSpec& spec, const Parts& parts, int term) {
-  std::vector<char> covered(spec.shape.elements());
+  Index absent = spec.shape.elements();
+  std::vector<char> covered(absent);
   for (const StoredPiece* piece : parts) {
     if (piece->term != term) continue;
     bool overlaps = false;
     for_each_run(piece->box, [&](Index global, Index /*local*/, Index length) {
       const auto run = std::span(covered).subspan(global, length);
-      overlaps = overlaps || std::ranges::count(run, 1) > 0;
+      overlaps =
+          overlaps || std::string_view(run.data(), run.size()).find(1) != std::string_view::npos;
       std::ranges::fill(run, 1);
+      absent -= length;
     });
     if (!overlaps) continue;
     fail(Check::shape, spec.key,
@@ -116,7 +119,6 @@ bool StepRecord::check_cover(const TensorSpec& spec, const Parts& parts, int ter
          {piece->rank});
     return false;
   }
-  const Index absent = std::ranges::count(covered, 0);
   if (absent == 0) return true;
   const int terms = parts.front()->terms;
   const Index first = std::ranges::find(covered, 0) - covered.begin();

@@ -30,16 +30,13 @@ constexpr double kMostNoise = 0.05;
 // The noise of a smaller tensor may be low by chance.
 constexpr double kValuesToTrustNoise = 32;
 
-double norm(Values x) {
-  double squares = 0;
-  for (const double value : x) squares += value * value;
-  return std::sqrt(squares);
-}
+// transform_reduce may regroup its sum, which makes it several times as fast as a loop.
+double dot(Values a, Values b) { return std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0); }
+double norm(Values x) { return std::sqrt(dot(x, x)); }
 
 double distance(Values a, Values b) {
-  double squares = 0;
-  for (std::size_t i = 0; i < a.size(); ++i) squares += (a[i] - b[i]) * (a[i] - b[i]);
-  return std::sqrt(squares);
+  return std::sqrt(std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0, std::plus(),
+                                         [](double x, double y) { return (x - y) * (x - y); }));
 }
 
 // Where fp32 has no digit right, the true value is zero, and fp64 has only round-off as well. That
@@ -116,10 +113,7 @@ double relative_error(Values c, Values r) {
 }
 
 double scale_of(const Array& c, const Array& r) {
-  const auto dot_r = [&](const Array& x) {
-    return std::inner_product(x.values.begin(), x.values.end(), r.values.begin(), 0.0);
-  };
-  return dot_r(c) / dot_r(r);
+  return dot(c.values, r.values) / dot(r.values, r.values);
 }
 
 Target calibrate(TensorSpec spec, Dtype working, Array r, const Array& p) {

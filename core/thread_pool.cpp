@@ -80,18 +80,32 @@ void ThreadPool::for_each(Index count, const std::function<void(Index)>& body) {
   open_.push_back(&loop);
   changed_.notify_all();
   while (loop.started < count) run_next(loop, lock);
+  help_until([&] { return loop.running == 0; }, loop.depth + 1, lock);
+  if (loop.error) std::rethrow_exception(loop.error);
+}
 
-  // Help only with deeper loops meanwhile: a kernel must not end up waiting for a whole case.
-  while (loop.running > 0) {
+// Only with loops from `depth` on: a kernel must not end up waiting for a whole case.
+void ThreadPool::help_until(const std::function<bool()>& is_done, int depth,
+                            std::unique_lock<std::mutex>& lock) {
+  while (!is_done()) {
     const auto deeper =
-        std::ranges::find_if(open_, [&](const Loop* other) { return other->depth > loop.depth; });
+        std::ranges::find_if(open_, [&](const Loop* other) { return other->depth >= depth; });
     if (deeper == open_.end()) {
       changed_.wait(lock);
     } else {
       run_next(**deeper, lock);
     }
   }
-  if (loop.error) std::rethrow_exception(loop.error);
+}
+
+void ThreadPool::help_until(const std::function<bool()>& is_done) {
+  std::unique_lock lock(mutex_);
+  help_until(is_done, std::max(1, nesting), lock);
+}
+
+void ThreadPool::wake() {
+  const std::lock_guard lock(mutex_);
+  changed_.notify_all();
 }
 
 void ThreadPool::for_each(Index count, int at_once, const std::function<void(Index)>& body) {

@@ -28,8 +28,15 @@ class ThreadPool {
   // The same, with no more than `at_once` running at a time.
   void for_each(Index count, int at_once, const std::function<void(Index)>& body);
 
+  // Helps with the loops inside other cases until `is_done`, which wake() makes it ask again.
+  void help_until(const std::function<bool()>& is_done);
+  void wake();
+
  private:
   struct Loop;
+
+  void help_until(const std::function<bool()>& is_done, int depth,
+                  std::unique_lock<std::mutex>& lock);
 
   void run_next(Loop& loop, std::unique_lock<std::mutex>& lock);
 

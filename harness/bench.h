@@ -69,7 +69,7 @@ class Bench {
   TrainerSetup trainer_;
   Seed seed_;
   Oracle oracle_;
-  Memo<Standard> standards_{8};
+  Memo<Standard> standards_{8, workshop_.pool};
 };
 
 }  // namespace parity

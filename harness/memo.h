@@ -8,16 +8,18 @@
 #include <memory>
 #include <mutex>
 
+#include "core/thread_pool.h"
+
 namespace parity {
 
 // Keeps the values that were asked for most recently. Threads that ask for the same key at once
-// share one computation.
+// share one computation, and help with its loops.
 template <class Value>
 class Memo {
  public:
   using Shared = std::shared_ptr<const Value>;
 
-  explicit Memo(std::size_t capacity) : capacity_(capacity) {}
+  Memo(std::size_t capacity, ThreadPool& pool) : capacity_(capacity), pool_(pool) {}
 
   Shared get(std::uint64_t key, const std::function<Value()>& compute) {
     std::packaged_task<Shared()> task([&] { return std::make_shared<const Value>(compute()); });
@@ -33,7 +35,12 @@ class Memo {
     if (entries_.size() > capacity_) entries_.pop_back();
     lock.unlock();
 
-    if (fresh) task();
+    if (fresh) {
+      task();
+      pool_.wake();
+    }
+    pool_.help_until(
+        [&] { return value.wait_for(std::chrono::seconds(0)) == std::future_status::ready; });
     return value.get();
   }
 
@@ -44,6 +51,7 @@ class Memo {
   };
 
   std::size_t capacity_;
+  ThreadPool& pool_;
   std::mutex mutex_;
   std::list<Entry> entries_;  // the most recent first
 };

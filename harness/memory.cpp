@@ -7,6 +7,7 @@
 
 #include "core/text.h"
 #include "kernels/limbs.h"
+#include "reference/model.h"
 
 namespace parity {
 namespace {
@@ -25,6 +26,7 @@ struct Sizes {
     const double positions = real(workload.data.positions());
     weights = parameter_count(model);
     tokens = rows * positions;
+    parts = real(reference::parts_of(workload));
 
     add_layers(model, real(model.num_hidden_layers), rows, 1, positions);
     // A draft step attends to the keys of all the steps so far, and counts as that many layers.
@@ -55,10 +57,12 @@ struct Sizes {
   }
 
   // The reference holds every number as a double.
-  double free_run_bytes() const { return 8 * (8 * weights + reference_activations); }
+  double free_run_bytes() const {
+    return 8 * (4 * weights + parts * (2 * weights + reference_activations));
+  }
   double pass_bytes() const { return 8 * (weights + 2 * block_outputs); }
   double judge_bytes() const {
-    return 3 * pass_bytes() + 8 * (6 * weights + 2 * reference_activations);
+    return 3 * pass_bytes() + 8 * (2 * weights + parts * (4 * weights + 2 * reference_activations));
   }
 
   // State, gradients, and on each FSDP rank the gathered weights and their unreduced gradients.
@@ -74,6 +78,7 @@ struct Sizes {
 
   double weights = 0;
   double tokens = 0;
+  double parts = 1;  // of a batch, that the reference works on at once
   double replicated_activations = 0;
   double sharded_activations = 0;
   double dropout_masks = 0;  // of one layer

@@ -62,12 +62,10 @@ class Mutation {
  private:
   // How far some other correct layouts are from this one.
   void measure_round_off() {
-    // A logged number that two layouts happen to round alike could as well be one spacing apart.
-    for (int step = 0; step <= workload_.training.steps; ++step) {
-      for (const Metric metric : kMetrics)
-        round_off_[{step, name_of(metric)}] = 2 * unit_roundoff(master_dtype(case_.layout.dtype));
-    }
-    for (Layout other : {Layout(), Layout{.microbatches = 2}, Layout{.tp = 2}}) {
+    // Several, because a few layouts can round a logged number alike by chance.
+    for (Layout other : {Layout(), Layout{.microbatches = 2}, Layout{.microbatches = 4},
+                         Layout{.tp = 2}, Layout{.cp = 2}, Layout{.fsdp = 2},
+                         Layout{.fsdp = 2, .tp = 2}, Layout{.cp = 2, .tp = 2}}) {
       other.dtype = case_.layout.dtype;
       if (find_obstacle(other, workload_)) continue;
       const ScratchFolder folder(folder_.path() / "other");

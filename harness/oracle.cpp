@@ -90,7 +90,7 @@ std::uint64_t key_of(Kind kind, int step, const RecordedWeights& weights, Dtype 
 
 Oracle::Oracle(const Workload& workload, const Seed& seed, const std::set<Dtype>& dtypes,
                const MemoryPlan& memory, ThreadPool& pool)
-    : workload_(workload), seed_(seed), pool_(pool), passes_(memory.remembered_passes) {
+    : workload_(workload), seed_(seed), pool_(pool), passes_(memory.remembered_passes, pool) {
   // Run 0 is the exact one, and each dtype's jittered runs follow.
   const std::vector<Dtype> listed(dtypes.begin(), dtypes.end());
   const int draws = jittered_runs(workload.training.steps);

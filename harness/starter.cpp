@@ -41,6 +41,7 @@ validate_every = 2  # forward-only validation; 0 is never
 microbatches = 2
 dtype = "fp32"  # or "fp64" or "bf16"
 # transport = "local"  # ranks in one process; `parity doctor` lists the others
+# exact = true         # the same bits in every layout: see docs/exact.md
 
 # Each [[layout]] is a case. The mesh is pp * dp * fsdp * cp * tp ranks.
 [[layout]]

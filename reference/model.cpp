@@ -158,10 +158,9 @@ Evaluation evaluate(const Workload& workload, const NamedArrays& weights, const 
 }  // namespace
 
 Index parts_of(const Workload& workload) {
-  constexpr Index kTokensWorthACopy = 512;
+  constexpr Index kTokensWorthACopy = 1024;
   const DataConfig& data = workload.data;
-  const Index worthwhile = data.global_batch * data.positions() / kTokensWorthACopy;
-  return data.global_batch > 1 && worthwhile > 1 ? 2 : 1;
+  return data.global_batch > 1 && data.global_batch * data.positions() >= kTokensWorthACopy ? 2 : 1;
 }
 
 Evaluation forward(const Workload& workload, const NamedArrays& weights, const Batch& batch,

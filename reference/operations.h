@@ -93,11 +93,15 @@ class Rope {
   static Matrix<P> turn(const Matrix<P>& x, const Matrix<P>& cos, const Matrix<P>& sin) {
     const Index half = cos.cols();
     Matrix<P> y(x.rows(), x.cols());
-    for (Index head = 0; head < x.cols(); head += 2 * half) {
-      const auto low = x.middleCols(head, half).array();
-      const auto high = x.middleCols(head + half, half).array();
-      y.middleCols(head, half) = low * cos.array() - high * sin.array();
-      y.middleCols(head + half, half) = high * cos.array() + low * sin.array();
+    for (Index t = 0; t < x.rows(); ++t) {
+      for (Index i = 0; i < half; ++i) {
+        const Scalar<P> c = cos(t, i);
+        const Scalar<P> s = sin(t, i);
+        for (Index low = i, high = i + half; high < x.cols(); low += 2 * half, high += 2 * half) {
+          y(t, low) = x(t, low) * c - x(t, high) * s;
+          y(t, high) = x(t, high) * c + x(t, low) * s;
+        }
+      }
     }
     return P::round(std::move(y));
   }
@@ -111,9 +115,15 @@ class Rope {
 template <class P>
 Matrix<P> masked_softmax(Matrix<P> scores, const Matrix<P>& mask) {
   constexpr Scalar<P> kFarBelow = 1e30;
+  constexpr Index kWholeVectors = 8;
   for (Index i = 0; i < scores.rows(); ++i) {
-    auto row = scores.row(i).array();
-    const auto seen = mask.row(i).array();
+    // exp is the costly part, so the columns after the last that is seen are left out.
+    Index end = scores.cols();
+    while (end > 1 && mask(i, end - 1) == 0) --end;
+    end = std::min(scores.cols(), kWholeVectors * ceil_div(end, kWholeVectors));
+    scores.row(i).tail(scores.cols() - end).setZero();
+    auto row = scores.row(i).head(end).array();
+    const auto seen = mask.row(i).head(end).array();
     const Scalar<P> largest = (row + kFarBelow * (seen - 1)).maxCoeff();
     row = seen * (seen * (row - largest)).exp();
     if (const Scalar<P> sum = row.sum(); sum != 0) row /= sum;

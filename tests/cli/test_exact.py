@@ -58,6 +58,14 @@ def test_other_devices_and_transports_give_the_same_bits(parity, tmp_path, binar
     assert len(digests(run)) == 2
 
 
+@pytest.mark.unsanitized
+@pytest.mark.skipif("avx512f" not in Path("/proc/cpuinfo").read_text(), reason="no AVX-512 here")
+def test_a_processor_without_avx512_gives_the_same_bits(parity):
+    options = ["run", "small.toml", "--json", *EXACT, "--layout", "tp=2,dtype=[fp32,bf16]"]
+    narrow = parity(*options, under=("qemu-x86_64", "-cpu", "Haswell"))
+    assert digests(narrow) == digests(parity(*options))
+
+
 @pytest.mark.parametrize("step", [1, 4])
 def test_a_weights_last_bit_is_located_at_checked_and_unchecked_steps(parity, tmp_path, step):
     options = ["--json", "--set", "training.steps=6", "--inject", f"{LAST_BIT},step={step},rank=1"]

@@ -52,7 +52,8 @@ TEST_P(PyTorchFixture, BlockOutputsAndAllGradientsAgree) {
 }
 
 TEST_P(PyTorchFixture, CurvesAndFinalWeightsAgree) {
-  const reference::Run run = train(workload, seed, Dtype::fp64);
+  ThreadPool pool(2);
+  const reference::Run run = train(workload, seed, Dtype::fp64, {}, pool);
   for (const Metric metric : kMetrics) {
     Array curve{{std::ssize(run.curves[metric])}};
     for (const auto& [step, value] : run.curves[metric]) curve.values.push_back(value);

@@ -1,6 +1,6 @@
 """Measures each target of docs/performance.md, with both sides of a ratio in this one run.
 
-PARITY_PEER names the folder of the PyTorch trainer, and PARITY_TORCH_PYTHON a Python that has torch.
+PARITY_PEER names the folder of the PyTorch trainer, and PARITY_TORCH_PYTHON a Python with torch.
 The exit status is 1 if a target is missed, and else 2 if one could not be measured.
 """
 

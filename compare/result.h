@@ -54,6 +54,7 @@ struct CaseResult {
   Curves reference_curves;
   Curves limits;                        // relative to those
   std::optional<std::uint64_t> digest;  // of the curves and the final weights
+  std::string exact_group;              // the cases of one must have one digest
   Judgement judgement;
   std::vector<RankPlan> ranks;
   Timeline timeline;

@@ -12,6 +12,7 @@
 #include "harness/case_folder.h"
 #include "harness/judge.h"
 #include "harness/recording.h"
+#include "kernels/limbs.h"
 
 namespace parity {
 namespace {
@@ -93,12 +94,18 @@ void compare_with_repeat(Attempt again, int n, const Means& means, Files& files,
   if (difference) result.judgement.fail(*difference);
 }
 
-// Each exact case is held to the same run on one rank, so all of a dtype have one digest, whichever
-// of them a shard or a filter chooses.
+// The first step whose squared gradient norm is too large for our limbs to sum in any order.
+int first_step_past_limbs(const Curves& curves) {
+  for (const auto& [step, norm] : curves[Metric::grad_norm]) {
+    if (norm * norm >= limbs::kMostMagnitude) return step;
+  }
+  return Standard::kNever;
+}
+
+// Each exact case is held to the same run on one rank, whichever others a shard or a filter
+// chooses.
 void compare_with_one_rank(const Attempt& attempt, const Means& means, CaseResult& result) {
-  Case alone{.layout = {.exact = true, .dtype = attempt.one.layout.dtype}};
-  // Another trainer's devices need not agree.
-  if (attempt.scenario.trainer) alone.layout.device = attempt.one.layout.device;
+  const Case alone{.layout = on_one_rank(attempt.scenario, attempt.one.layout)};
   std::uint64_t key = hash_more(0, name_of(alone.layout));
   for (const int step : attempt.checked_steps) key = hash_more(key, step);
 
@@ -112,7 +119,9 @@ void compare_with_one_rank(const Attempt& attempt, const Means& means, CaseResul
                         : CaseResult{.error = run_and_note_files(run, means, files).error},
                     folder.path(), "the exact run on one rank");
   });
-  standard->enforce(result, attempt.folder);
+  standard->enforce(
+      result, attempt.folder,
+      attempt.scenario.trainer ? Standard::kNever : first_step_past_limbs(result.curves));
 }
 
 bool is_indeterminate(const CaseResult& result) {
@@ -162,6 +171,13 @@ CaseResult run_until_explained(Attempt& attempt, const Means& means, Files& file
 }
 
 }  // namespace
+
+Layout on_one_rank(const Scenario& scenario, const Layout& exact) {
+  Layout alone{.exact = true, .dtype = exact.dtype};
+  // Another trainer's devices need not agree.
+  if (scenario.trainer) alone.device = exact.device;
+  return alone;
+}
 
 CaseResult run_case(Attempt attempt, const Means& means, bool keep_traces) {
   const auto start = std::chrono::steady_clock::now();

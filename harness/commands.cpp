@@ -145,6 +145,7 @@ int run_cases(const Arguments& arguments, const Recruit& recruit) {
   progress.finish();
   result.cases = std::move(judged.cases);
   result.pending = std::move(judged.pending);
+  require_one_digest(result.cases);
   return publish(arguments, folder, result);
 }
 

@@ -69,6 +69,8 @@ class Matrix {
     CaseResult judged =
         bench.run(one, options.out / "cases" / chosen.name(i), options.faults, options.keep_traces);
     identify(chosen, i, judged);
+    if (one.layout.exact)
+      judged.exact_group = chosen.prefix + name_of(on_one_rank(chosen.scenario, one.layout));
     if (!chosen.scenario.trainer && one.layout.pp > 1) {
       judged.timeline = plan_case(chosen.scenario.workload, one, {}).timeline;
     }

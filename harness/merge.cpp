@@ -73,6 +73,19 @@ std::optional<std::string> why_not_same_run(const RunResult& a, const RunResult&
   return std::nullopt;
 }
 
+void require_one_digest(std::vector<CaseResult>& cases) {
+  std::map<std::string, const CaseResult*> firsts;
+  for (CaseResult& one : cases) {
+    if (one.exact_group.empty() || !one.digest || one.verdict() != Verdict::pass) continue;
+    const CaseResult& first = *firsts.try_emplace(one.exact_group, &one).first->second;
+    if (one.digest == first.digest) continue;
+    one.judgement.fail({Subject{Check::determinism},
+                        {fmt::format("its digest is {:016x}, and that of {} is {:016x}; if they "
+                                     "ran on two machines, those do not give the same bits",
+                                     *one.digest, first.name, first.digest.value_or(0))}});
+  }
+}
+
 RunResult merge(std::vector<SavedResult> saved) {
   require_all_shards(saved);
   RunResult whole = std::move(saved.front().result);
@@ -83,6 +96,7 @@ RunResult merge(std::vector<SavedResult> saved) {
   }
   require_each_case_once(whole, saved.front().folder);
   std::ranges::stable_sort(whole.cases, {}, &CaseResult::number);
+  require_one_digest(whole.cases);
   return whole;
 }
 

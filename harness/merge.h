@@ -12,6 +12,10 @@ struct SavedResult {
   RunResult result;
 };
 
+// Fails each exact case whose digest is not that of the first in its group. Each has the bits of a
+// run on one rank, but those of other machines may differ.
+void require_one_digest(std::vector<CaseResult>& cases);
+
 // One whole result, or all the shards of one run. Throws InputError for anything else.
 RunResult merge(std::vector<SavedResult> saved);
 

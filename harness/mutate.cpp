@@ -67,6 +67,7 @@ class Mutation {
                          Layout{.tp = 2}, Layout{.cp = 2}, Layout{.fsdp = 2},
                          Layout{.fsdp = 2, .tp = 2}, Layout{.cp = 2, .tp = 2}}) {
       other.dtype = case_.layout.dtype;
+      other.exact = case_.layout.exact;
       if (find_obstacle(other, workload_)) continue;
       const ScratchFolder folder(folder_.path() / "other");
       if (bench_.run({.layout = other}, folder.path(), {}, true).verdict() != Verdict::pass)

@@ -170,6 +170,10 @@ RunResult check_recording(const Scenario& scenario, const Recording& run,
       scenario.checked_steps.value_or(steps_with_values(*run.trace, workload.training));
   judge_trace(*run.trace, candidate, oracle, result,
               run.products_outside(candidate.one.layout.dtype, candidate.precision));
+  if (candidate.one.layout.exact) {
+    result.judgement.note(
+        "its bits were not compared; parity run holds an exact case to the run on one rank");
+  }
   if (result.suspect_step) {
     result.judgement.doubt(
         fmt::format("step {} left a weight and its optimizer state unchanged; record that step's "

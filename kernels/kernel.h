@@ -77,6 +77,7 @@ struct Matmul {
 };
 
 // out [T, D] = table[tokens − first_token], or zero for a token that the table does not hold.
+// −0 becomes +0, as it does once other ranks add their zeros.
 struct Embedding {
   Tensor table, tokens /* int64 */, out;
   Index first_token = 0;

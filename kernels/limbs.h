@@ -16,6 +16,7 @@ inline constexpr double kHighUnit = 0x1p-24;
 inline constexpr double kMiddleUnit = 0x1p-56;
 inline constexpr double kLowUnit = 0x1p-88;
 inline constexpr Index kMostTerms = Index{1} << 22;  // between carries
+inline constexpr double kMostMagnitude = 0x1p27;
 
 // V is double, or a vector of them.
 template <class V>

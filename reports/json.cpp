@@ -123,7 +123,8 @@ Json json_of(const CaseResult& result) {
             {"curves", json_of(result.curves)},
             {"reference_curves", json_of(result.reference_curves)},
             {"limits", json_of(result.limits)},
-            {"digest", result.digest ? Json(fmt::format("{:016x}", *result.digest)) : Json()}};
+            {"digest", result.digest ? Json(fmt::format("{:016x}", *result.digest)) : Json()},
+            {"exact_group", text_or_null(result.exact_group)}};
   add_judgement(result.judgement, json);
   add_plan(result, json);
   json["traces"] = text_or_null(result.traces.value_or("").string());

@@ -126,6 +126,7 @@ CaseResult read_case_result(Stored& json) {
   result.limits = read_curves(take(json, "limits"));
   if (const auto digest = optional_of<std::string>(take(json, "digest")))
     result.digest = std::stoull(*digest, nullptr, 16);
+  read_field(json, "exact_group", result.exact_group);
   result.judgement = read_judgement(json);
   read_plan(json, result);
   result.traces = optional_of<std::string>(take(json, "traces"));

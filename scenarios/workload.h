@@ -85,7 +85,7 @@ struct DataConfig {
   // Of a row, as the decoder sees it.
   Index positions() const { return decoder_seq_len.value_or(seq_len); }
 
-  // The positions that make one term of an exact sum. By default an eighth of a row, for cp ≤ 4.
+  // The positions that make one term of an exact sum. By default length / gcd(length, 8).
   Index chunk() const { return exact_chunk.value_or(positions() / std::gcd(positions(), 8)); }
 };
 

@@ -5,17 +5,22 @@
 namespace parity::cpu {
 
 void run(const kernel::Embedding& k, ThreadPool& pool) {
-  const Index row_bytes = k.out.columns() * size_of(k.out.dtype());
-  const Range held{k.first_token, k.table.rows()};
-  const std::byte* table = data<std::byte>(k.table);
-  const Index* tokens = data<Index>(k.tokens);
-  std::byte* out = data<std::byte>(k.out);
-  for_rows(pool, k.out, [=](Index t) {
-    if (held.contains(tokens[t])) {
-      std::memcpy(out + t * row_bytes, table + (tokens[t] - held.begin) * row_bytes, row_bytes);
-    } else {
-      std::memset(out + t * row_bytes, 0, row_bytes);
-    }
+  with_type(k.out.dtype(), [&]<class T>(T /*type*/) {
+    const Index width = k.out.columns();
+    const Range held{k.first_token, k.table.rows()};
+    const T* table = data<T>(k.table);
+    const Index* tokens = data<Index>(k.tokens);
+    T* out = data<T>(k.out);
+    for_rows(pool, k.out, [=](Index t) {
+      if (held.contains(tokens[t])) {
+        const T* row = table + (tokens[t] - held.begin) * width;
+        for_vectors<T>(0, width, [&](Index i, Index n) {
+          store(out + t * width + i, load(row + i, n) + Real<T>{0}, n);
+        });
+      } else {
+        std::fill_n(out + t * width, width, T{});
+      }
+    });
   });
 }
 

@@ -11,7 +11,8 @@ __global__ void embedding(Index width, Range held, const T* table, const Index* 
   const Index t = blockIdx.x;
   const Index row = tokens[t] - held.begin;
   for (Index i = threadIdx.x; i < width; i += blockDim.x) {
-    out[t * width + i] = 0 <= row && row < held.size ? table[row * width + i] : static_cast<T>(0.F);
+    const Real<T> value = 0 <= row && row < held.size ? real(table[row * width + i]) : 0;
+    out[t * width + i] = static_cast<T>(value + 0);
   }
 }
 

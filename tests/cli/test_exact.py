@@ -5,6 +5,7 @@ import math
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from processes import PARITY, STAND_IN, require
 
@@ -116,7 +117,57 @@ def test_a_plan_and_a_kept_trace_may_carry_limbs(parity):
     assert parity("plan", "small.toml", *EXACT, "--layout", MESH).status == 0
     run = parity("run", "small.toml", "--json", "--keep-traces", *EXACT)
     traces = run.json["cases"][0]["traces"]
-    assert parity("check", "small.toml", traces, *EXACT, "--out", "checked").status == 0
+    checked = parity("check", "small.toml", traces, *EXACT, "--out", "checked")
+    assert (checked.status, "its bits were not compared" in checked.stdout) == (0, True)
+
+
+def test_the_terminal_shows_the_digest(parity, tmp_path):
+    run = parity("run", "small.toml", *EXACT, "--out", "out")
+    (case,) = json.loads((tmp_path / "out/result.json").read_text())["cases"]
+    assert case["digest"] in run.stdout
+
+
+def test_shards_from_machines_that_disagree_do_not_merge_into_a_pass(parity, tmp_path):
+    run = ["run", "small.toml", *EXACT, "--layout", "tp=[1,2],dtype=[fp32,bf16]"]
+    for shard in "123":
+        assert parity(*run, "--shard", f"{shard}/3", "--out", shard).status == 0
+    assert parity("report", *"123").status == 0
+    result = json.loads((tmp_path / "1/result.json").read_text())
+    result["cases"][0]["digest"] = "0" * 16
+    (tmp_path / "1/result.json").write_text(json.dumps(result))
+    merged = parity("report", *"123", "--json")
+    failed = [case for case in merged.json["cases"] if case["verdict"] == "fail"]
+    assert [case["findings"][0]["check"] for case in failed] == ["determinism"]
+
+
+def seed_with_embeddings(parity, tmp_path, change):
+    """Writes a seed folder, changes its embedding table, and gives the options that use it."""
+    assert parity("seed", "small.toml", *EXACT, "--out", "seed").status == 0
+    path = tmp_path / "seed/model.safetensors"
+    data = bytearray(path.read_bytes())
+    start = 8 + int.from_bytes(data[:8], "little")
+    begin, end = json.loads(data[8:start])["model.embed_tokens.weight"]["data_offsets"]
+    table = np.frombuffer(data, np.float32, (end - begin) // 4, start + begin)
+    table[:] = change(table)
+    path.write_bytes(data)
+    return [*EXACT, "--set", "seed_dir=seed", "--json"]
+
+
+@pytest.mark.parametrize(("binary", "device"), [(PARITY, "cpu"), (STAND_IN, "cuda")])
+@pytest.mark.unsanitized
+def test_a_pruned_table_with_negative_zeros_has_one_digest(parity, tmp_path, binary, device):
+    require(binary)
+    options = seed_with_embeddings(parity, tmp_path, lambda table: table * (table > -0.01))
+    layouts = f"tp=[1,2],dtype=[fp32,bf16],device={device}"
+    run = parity("run", "small.toml", *options, "--layout", layouts, binary=binary)
+    assert len(digests(run)) == 2
+
+
+def test_a_gradient_norm_past_the_limbs_is_no_alarm(parity, tmp_path):
+    options = seed_with_embeddings(parity, tmp_path, lambda table: table * 1e-6)
+    run = parity("run", "small.toml", *options, "--layout", "tp=[1,2],fsdp=[1,2],dtype=fp64")
+    assert run.json["verdict"] == "inconclusive"
+    assert any("too large for exact sums" in (case["reason"] or "") for case in run.json["cases"])
 
 
 @pytest.mark.unsanitized
@@ -130,3 +181,17 @@ def test_a_trainer_that_is_called_exact_is_held_to_its_own_run_on_one_rank(
     (tmp_path / "own.toml").write_text(f"{text}\n[trainer]\ncommand = {json.dumps(command)}\n")
     run = parity("run", "own.toml", "--layout", "microbatches=2,exact=true")
     assert (run.status, "exact run on one rank" in run.stdout) == (status, True), run.stdout
+
+
+def test_a_trainer_that_breaks_down_on_one_rank_keeps_its_last_words(parity, tmp_path):
+    (case,) = parity("run", "small.toml", "--json").json["cases"]
+    log = "".join(f"{step},{loss!r}\n" for step, loss in case["curves"]["loss"])
+    (tmp_path / "loss.csv").write_text(f"step,loss\n{log}")
+    script = "test $0 = 2 && exec cat loss.csv; echo out of memory >&2; exit 1"
+    command = json.dumps(["sh", "-c", script, "{microbatches}"])
+    text = (tmp_path / "small.toml").read_text()
+    (tmp_path / "own.toml").write_text(f'{text}\n[trainer]\ncommand = {command}\nlog = "stdout"\n')
+    run = parity("run", "own.toml", "--json", "--layout", "microbatches=2,exact=true")
+    (case,) = run.json["cases"]
+    assert case["reason"].startswith("the exact run on one rank")
+    assert "out of memory" in case["output"]

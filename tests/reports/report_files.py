@@ -89,7 +89,8 @@ def finding(message, **fields):
 
 
 def result_of(verdict, cases, **fields):
-    return passing() | {"verdict": verdict, "cases": cases} | copy.deepcopy(fields)
+    made_up = {"verdict": verdict, "cases": cases, "cases_in_all_shards": 0}
+    return passing() | made_up | copy.deepcopy(fields)
 
 
 def mixed():

@@ -37,11 +37,15 @@ host_options(-fno-math-errno)
 
 if(PARITY_SANITIZE)
   host_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1)
-  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  host_options(-D_GLIBCXX_ASSERTIONS)
   add_link_options(-fsanitize=address,undefined)
-  # Instrumenting the standard library's templates takes most of the time, so files share them.
-  set(CMAKE_UNITY_BUILD ON)
-  set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+endif()
+
+# The standard library's templates take most of a build's time, so a folder's files share them.
+option(CMAKE_UNITY_BUILD "Compile sources in batches" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+if(CMAKE_UNITY_BUILD)
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endif()
 
 # parity_library(<folder> SOURCES ... USES <folders> LINKS <third-party targets>)

@@ -283,7 +283,10 @@ std::set<int> judge_tensors(const Trace& run, const TraceBaseline& baseline, Jud
   for (const int step : whole_steps(run)) {
     if (step == 0 || !baseline_steps.contains(step)) continue;
     if (protocol_fault && protocol_fault->subject.step <= step) break;
-    if (violation && violation->subject.step <= step) judgement.fail(*std::exchange(violation, {}));
+    if (violation && violation->subject.step <= step) {
+      judgement.fail(*violation);
+      violation.reset();
+    }
     StepRules rules(run, baseline, step, judgement);
     const bool same_start = rules.check_start(chain, is_first);
     if (same_start && baseline.bitwise) {

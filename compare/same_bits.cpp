@@ -116,7 +116,7 @@ std::optional<Finding> first_difference(const Trace& run, const Trace& other,
 
 std::optional<Finding> first_difference_across_layouts(const Trace& run, const Trace& other,
                                                        std::string_view other_name) {
-  const auto in_curves = first_difference(logged_in(run), logged_in(other), other_name);
+  auto in_curves = first_difference(logged_in(run), logged_in(other), other_name);
   for (const int step : run.steps()) {
     if (in_curves && in_curves->subject.step < step) break;
     std::map<TensorKey, std::uint64_t> others;

@@ -5,3 +5,5 @@ parity_library(core
           text.cpp thread_pool.cpp
   LINKS Boost::context nlohmann_json::nlohmann_json Threads::Threads xxHash)
 target_link_libraries(parity_core PRIVATE Iconv::Iconv)
+# The scalar form, since for AVX2 xxhash.h sets other options, which keep it from inlining.
+target_compile_definitions(parity_core PRIVATE XXH_INLINE_ALL XXH_VECTOR=0)

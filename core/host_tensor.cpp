@@ -6,8 +6,6 @@
 #include <limits>
 #include <stdexcept>
 
-#define XXH_INLINE_ALL
-#define XXH_VECTOR 0  // scalar; for AVX2 the header sets other options, which keep it from inlining
 #include <xxhash.h>
 
 namespace parity {

@@ -26,6 +26,7 @@ if(PARITY_HAS_CUDA)
     cuda/attention.cu cuda/cross_entropy.cu cuda/elementwise.cu cuda/fixed_attention.cu
     cuda/fixed_matmul.cu cuda/limb_sums.cu cuda/rowwise.cu)
   target_link_libraries(parity_cuda_kernels PRIVATE parity_core)
+  set_target_properties(parity_cuda_kernels PROPERTIES UNITY_BUILD OFF)
   target_compile_options(parity_cuda_kernels PRIVATE
     --fmad=false -lineinfo $<$<BOOL:${PARITY_WERROR}>:--Werror=all-warnings>)
 

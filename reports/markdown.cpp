@@ -224,7 +224,7 @@ std::string notes(const RunResult& result) {
   std::map<std::string, Index> counts;
   for (const CaseResult& one : result.cases) {
     for (const std::string& note : notes_on(one, result)) ++counts[note];
-    if (one.skipped) ++counts["skipped, because " + *one.skipped];
+    if (const auto& cause = one.skipped) ++counts["skipped, because " + *cause];
   }
   Items items;
   for (const auto& [note, count] : counts) {

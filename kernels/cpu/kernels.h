@@ -50,11 +50,11 @@ void run(const kernel::AttentionGradient& k, ThreadPool& pool);
 void run(const kernel::Exact<kernel::AttentionGradient>& k, ThreadPool& pool);
 
 // limb_sums.cpp
-void run(const kernel::Exact<kernel::EmbeddingGradient>& k, ThreadPool& pool);
-void run(const kernel::Exact<kernel::RmsNormWeightGradient>& k, ThreadPool& pool);
-void run(const kernel::Exact<kernel::SoftmaxSums>& k, ThreadPool& pool);
-void run(const kernel::Exact<kernel::SoftCrossEntropy>& k, ThreadPool& pool);
-void run(const kernel::Exact<kernel::Total>& k, ThreadPool& pool);
+void run(const kernel::Exact<kernel::EmbeddingGradient>& exact, ThreadPool& pool);
+void run(const kernel::Exact<kernel::RmsNormWeightGradient>& exact, ThreadPool& pool);
+void run(const kernel::Exact<kernel::SoftmaxSums>& exact, ThreadPool& pool);
+void run(const kernel::Exact<kernel::SoftCrossEntropy>& exact, ThreadPool& pool);
+void run(const kernel::Exact<kernel::Total>& exact, ThreadPool& pool);
 void run(const kernel::RoundLimbs& k, ThreadPool& pool);
 
 }  // namespace parity::cpu

@@ -64,8 +64,8 @@ double usable_memory() {
 
 void keep_freed_memory() {
   constexpr int kMegabyte = 1 << 20;
-  mallopt(M_MMAP_THRESHOLD, 32 * kMegabyte);   // NOLINT(concurrency-mt-unsafe): no threads yet
-  mallopt(M_TRIM_THRESHOLD, 256 * kMegabyte);  // NOLINT(concurrency-mt-unsafe)
+  mallopt(M_MMAP_THRESHOLD, 32 * kMegabyte);    // NOLINT(concurrency-mt-unsafe): no threads yet
+  mallopt(M_TRIM_THRESHOLD, 1024 * kMegabyte);  // NOLINT(concurrency-mt-unsafe)
 }
 
 }  // namespace parity

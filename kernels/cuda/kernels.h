@@ -64,19 +64,19 @@ void run(const kernel::Attention& k, const Queue& queue);
 void run(const kernel::AttentionGradient& k, const Queue& queue);
 
 // limb_sums.cu
-void run(const kernel::Exact<kernel::EmbeddingGradient>& k, const Queue& queue);
-void run(const kernel::Exact<kernel::RmsNormWeightGradient>& k, const Queue& queue);
-void run(const kernel::Exact<kernel::SoftmaxSums>& k, const Queue& queue);
-void run(const kernel::Exact<kernel::SoftCrossEntropy>& k, const Queue& queue);
-void run(const kernel::Exact<kernel::Total>& k, const Queue& queue);
+void run(const kernel::Exact<kernel::EmbeddingGradient>& exact, const Queue& queue);
+void run(const kernel::Exact<kernel::RmsNormWeightGradient>& exact, const Queue& queue);
+void run(const kernel::Exact<kernel::SoftmaxSums>& exact, const Queue& queue);
+void run(const kernel::Exact<kernel::SoftCrossEntropy>& exact, const Queue& queue);
+void run(const kernel::Exact<kernel::Total>& exact, const Queue& queue);
 void run(const kernel::RoundLimbs& k, const Queue& queue);
 
 // fixed_matmul.cu
 void run_in_fixed_order(const kernel::Matmul& k, const Queue& queue);
-void run(const kernel::Exact<kernel::Matmul>& k, const Queue& queue);
+void run(const kernel::Exact<kernel::Matmul>& exact, const Queue& queue);
 
 // fixed_attention.cu
 void run_in_fixed_order(const kernel::Attention& k, const Queue& queue);
-void run(const kernel::Exact<kernel::AttentionGradient>& k, const Queue& queue);
+void run(const kernel::Exact<kernel::AttentionGradient>& exact, const Queue& queue);
 
 }  // namespace parity::cuda

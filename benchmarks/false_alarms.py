@@ -23,10 +23,12 @@ WORKLOADS = [
 ]
 
 
-def draw_layout(draw: random.Random) -> str:
+def draw_layout(draw: random.Random, workload: str) -> str:
     keys: dict[str, Any] = {
         axis: draw.choice([1, 1, 2]) for axis in ("dp", "fsdp", "cp", "tp", "pp")
     }
+    if "eagle" in workload:
+        keys["pp"] = 1  # it trains one layer
     keys["microbatches"] = draw.choice([1, 2, 4])
     keys["recompute"] = draw.random() < 0.25
     if keys["pp"] > 1:
@@ -43,17 +45,13 @@ def draw_layout(draw: random.Random) -> str:
 def run_seed(parity: Path, seed: int, layouts: int) -> list[dict[str, Any]]:
     """Each seed draws its own workload and layouts, and runs them in both dtypes."""
     draw = random.Random(seed)
-    settings = [
-        f"seed={seed}",
-        draw.choice(WORKLOADS),
-        "defaults.dtype=[fp32,bf16]",
-        "defaults.microbatches=1",
-    ]
+    workload = draw.choice(WORKLOADS)
+    settings = [f"seed={seed}", workload, "defaults.dtype=[fp32,bf16]", "defaults.microbatches=1"]
     settings += ["model.num_hidden_layers=4", "data.seq_len=32"]
     settings += ["training.steps=3", "training.validate_every=3"]
     drawn: set[str] = set()
     while len(drawn) < layouts:
-        drawn.add(draw_layout(draw) or "tp=1")
+        drawn.add(draw_layout(draw, workload) or "tp=1")
     with tempfile.TemporaryDirectory() as out:
         command = [str(parity), "run", "pipeline_validation", "--json", "--out", out]
         command += [word for setting in settings for word in ("--set", setting)]

@@ -219,85 +219,83 @@ void check(const RoundLimbs& k) {
   expect_limbs(k.limbs, k.out.dtype(), k.out.shape());
 }
 
-using List = std::vector<Tensor>;
-
 struct Inputs {
-  List operator()(const Fill& /*k*/) const { return {}; }
-  List operator()(const Copy& k) const { return {k.x}; }
-  List operator()(const CopyRange& k) const { return {k.x}; }
-  List operator()(const Add& k) const { return {k.a, k.b}; }
-  List operator()(const Maximum& k) const { return {k.a, k.b}; }
-  List operator()(const Scale& k) const { return {k.x}; }
-  List operator()(const Divide& k) const { return {k.x, k.divisor}; }
-  List operator()(const Total& k) const { return {k.x}; }
-  List operator()(const Matmul& k) const { return {k.a, k.b}; }
-  List operator()(const Embedding& k) const { return {k.table, k.tokens}; }
-  List operator()(const EmbeddingGradient& k) const { return {k.dout, k.tokens}; }
-  List operator()(const RmsNorm& k) const { return {k.x, k.weight}; }
-  List operator()(const RmsNormInputGradient& k) const {
+  Operands operator()(const Fill& /*k*/) const { return {}; }
+  Operands operator()(const Copy& k) const { return {k.x}; }
+  Operands operator()(const CopyRange& k) const { return {k.x}; }
+  Operands operator()(const Add& k) const { return {k.a, k.b}; }
+  Operands operator()(const Maximum& k) const { return {k.a, k.b}; }
+  Operands operator()(const Scale& k) const { return {k.x}; }
+  Operands operator()(const Divide& k) const { return {k.x, k.divisor}; }
+  Operands operator()(const Total& k) const { return {k.x}; }
+  Operands operator()(const Matmul& k) const { return {k.a, k.b}; }
+  Operands operator()(const Embedding& k) const { return {k.table, k.tokens}; }
+  Operands operator()(const EmbeddingGradient& k) const { return {k.dout, k.tokens}; }
+  Operands operator()(const RmsNorm& k) const { return {k.x, k.weight}; }
+  Operands operator()(const RmsNormInputGradient& k) const {
     return {k.dout, k.x, k.weight, k.inverse_rms};
   }
-  List operator()(const RmsNormWeightGradient& k) const { return {k.dout, k.x, k.inverse_rms}; }
-  List operator()(const Rope& k) const { return {k.x, k.cos, k.sin}; }
-  List operator()(const Attention& k) const {
+  Operands operator()(const RmsNormWeightGradient& k) const { return {k.dout, k.x, k.inverse_rms}; }
+  Operands operator()(const Rope& k) const { return {k.x, k.cos, k.sin}; }
+  Operands operator()(const Attention& k) const {
     return {k.q, k.k, k.v, k.mask.visible, k.mask.bias, k.mask.dropout};
   }
-  List operator()(const MergeAttention& k) const {
+  Operands operator()(const MergeAttention& k) const {
     return {k.a, k.a_log_sum_exp, k.b, k.b_log_sum_exp};
   }
-  List operator()(const DropoutMask& k) const { return {k.row_starts, k.columns}; }
-  List operator()(const AttentionGradient& k) const {
-    List inputs = (*this)(k.forward);
+  Operands operator()(const DropoutMask& k) const { return {k.row_starts, k.columns}; }
+  Operands operator()(const AttentionGradient& k) const {
+    Operands inputs = (*this)(k.forward);
     inputs.insert(inputs.end(), {k.dout, k.forward.out, k.forward.log_sum_exp});
     return inputs;
   }
-  List operator()(const Gelu& k) const { return {k.x}; }
-  List operator()(const GeluGradient& k) const { return {k.dout, k.x}; }
-  List operator()(const SwiGlu& k) const { return {k.gate, k.up}; }
-  List operator()(const SwiGluGradient& k) const { return {k.dout, k.gate, k.up}; }
-  List operator()(const RowMax& k) const { return {k.logits}; }
-  List operator()(const SoftmaxSums& k) const { return {k.logits, k.labels, k.max}; }
-  List operator()(const TokenLosses& k) const { return {k.labels, k.sum_exp, k.label_logit}; }
-  List operator()(const CrossEntropyGradient& k) const {
+  Operands operator()(const Gelu& k) const { return {k.x}; }
+  Operands operator()(const GeluGradient& k) const { return {k.dout, k.x}; }
+  Operands operator()(const SwiGlu& k) const { return {k.gate, k.up}; }
+  Operands operator()(const SwiGluGradient& k) const { return {k.dout, k.gate, k.up}; }
+  Operands operator()(const RowMax& k) const { return {k.logits}; }
+  Operands operator()(const SoftmaxSums& k) const { return {k.logits, k.labels, k.max}; }
+  Operands operator()(const TokenLosses& k) const { return {k.labels, k.sum_exp, k.label_logit}; }
+  Operands operator()(const CrossEntropyGradient& k) const {
     return {k.dlosses, k.logits, k.labels, k.max, k.sum_exp};
   }
-  List operator()(const SoftCrossEntropy& k) const {
+  Operands operator()(const SoftCrossEntropy& k) const {
     return {k.logits, k.max, k.sum_exp, k.weights};
   }
-  List operator()(const SoftCrossEntropyGradient& k) const {
+  Operands operator()(const SoftCrossEntropyGradient& k) const {
     return {k.dlosses, k.logits, k.max, k.sum_exp, k.weights};
   }
-  List operator()(const AdamW& k) const { return {k.gradient, k.squared_norm}; }
-  List operator()(const RoundLimbs& k) const { return {k.limbs}; }
+  Operands operator()(const AdamW& k) const { return {k.gradient, k.squared_norm}; }
+  Operands operator()(const RoundLimbs& k) const { return {k.limbs}; }
   template <class K>
-  List operator()(const Exact<K>& k) const {
+  Operands operator()(const Exact<K>& k) const {
     return (*this)(k.of);
   }
 };
 
 struct Outputs {
-  List operator()(const Total& k) const { return {k.total}; }
-  List operator()(const EmbeddingGradient& k) const { return {k.dtable}; }
-  List operator()(const RmsNorm& k) const { return {k.out, k.inverse_rms}; }
-  List operator()(const RmsNormInputGradient& k) const { return {k.dx}; }
-  List operator()(const RmsNormWeightGradient& k) const { return {k.dweight}; }
-  List operator()(const Attention& k) const { return {k.out, k.log_sum_exp}; }
-  List operator()(const AttentionGradient& k) const { return {k.dq, k.dk, k.dv}; }
-  List operator()(const SwiGluGradient& k) const { return {k.dgate, k.dup}; }
-  List operator()(const RowMax& k) const { return {k.max}; }
-  List operator()(const SoftmaxSums& k) const { return {k.sum_exp, k.label_logit}; }
-  List operator()(const TokenLosses& k) const { return {k.losses}; }
-  List operator()(const CrossEntropyGradient& k) const { return {k.dlogits}; }
-  List operator()(const MergeAttention& k) const { return {k.out, k.log_sum_exp}; }
-  List operator()(const GeluGradient& k) const { return {k.dx}; }
-  List operator()(const SoftCrossEntropy& k) const { return {k.losses}; }
-  List operator()(const SoftCrossEntropyGradient& k) const { return {k.dlogits}; }
-  List operator()(const AdamW& k) const { return {k.weight, k.exp_avg, k.exp_avg_sq}; }
+  Operands operator()(const Total& k) const { return {k.total}; }
+  Operands operator()(const EmbeddingGradient& k) const { return {k.dtable}; }
+  Operands operator()(const RmsNorm& k) const { return {k.out, k.inverse_rms}; }
+  Operands operator()(const RmsNormInputGradient& k) const { return {k.dx}; }
+  Operands operator()(const RmsNormWeightGradient& k) const { return {k.dweight}; }
+  Operands operator()(const Attention& k) const { return {k.out, k.log_sum_exp}; }
+  Operands operator()(const AttentionGradient& k) const { return {k.dq, k.dk, k.dv}; }
+  Operands operator()(const SwiGluGradient& k) const { return {k.dgate, k.dup}; }
+  Operands operator()(const RowMax& k) const { return {k.max}; }
+  Operands operator()(const SoftmaxSums& k) const { return {k.sum_exp, k.label_logit}; }
+  Operands operator()(const TokenLosses& k) const { return {k.losses}; }
+  Operands operator()(const CrossEntropyGradient& k) const { return {k.dlogits}; }
+  Operands operator()(const MergeAttention& k) const { return {k.out, k.log_sum_exp}; }
+  Operands operator()(const GeluGradient& k) const { return {k.dx}; }
+  Operands operator()(const SoftCrossEntropy& k) const { return {k.losses}; }
+  Operands operator()(const SoftCrossEntropyGradient& k) const { return {k.dlogits}; }
+  Operands operator()(const AdamW& k) const { return {k.weight, k.exp_avg, k.exp_avg_sq}; }
   template <class K>
-  List operator()(const Exact<K>& k) const {
+  Operands operator()(const Exact<K>& k) const {
     return (*this)(k.of);
   }
-  List operator()(const auto& k) const { return {k.out}; }
+  Operands operator()(const auto& k) const { return {k.out}; }
 };
 
 }  // namespace
@@ -306,7 +304,7 @@ void validate(const Kernel& kernel) {
   std::visit([](const auto& k) { check(k); }, kernel);
 }
 
-std::vector<Tensor> inputs_of(const Kernel& kernel) { return std::visit(Inputs{}, kernel); }
-std::vector<Tensor> outputs_of(const Kernel& kernel) { return std::visit(Outputs{}, kernel); }
+Operands inputs_of(const Kernel& kernel) { return std::visit(Inputs{}, kernel); }
+Operands outputs_of(const Kernel& kernel) { return std::visit(Outputs{}, kernel); }
 
 }  // namespace parity

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <variant>
 #include <vector>
 
@@ -248,10 +249,12 @@ using Kernel = std::variant<
 // Throws std::logic_error unless the shapes and dtypes fit together. Devices rely on it for bounds.
 void validate(const Kernel& kernel);
 
+using Operands = std::vector<std::reference_wrapper<const Tensor>>;
+
 // The tensors that the kernel only reads. Some may be absent.
-std::vector<Tensor> inputs_of(const Kernel& kernel);
+Operands inputs_of(const Kernel& kernel);
 
 // The tensors that the kernel writes, its main result first.
-std::vector<Tensor> outputs_of(const Kernel& kernel);
+Operands outputs_of(const Kernel& kernel);
 
 }  // namespace parity

@@ -1,5 +1,6 @@
 #include "parallel/races.h"
 
+#include <algorithm>
 #include <utility>
 
 #include <fmt/core.h>
@@ -18,8 +19,7 @@ struct NumberedEvent final : EventState {
 void RaceDetector::use(Stream stream, const Site& site, const Tensor& tensor, bool writes) {
   if (!tensor || !report_) return;
   const bool computes = stream == Stream::compute;
-  const Use later{uses_++, site, tensor.footprint(), writes};
-  unawaited(stream).push_back(later);
+  const Use& later = unawaited(stream).emplace_back(Use{uses_++, site, tensor.footprint(), writes});
   for (const Use& earlier : unawaited(computes ? Stream::communication : Stream::compute)) {
     if (!(writes || earlier.writes) || !earlier.memory.overlaps(later.memory)) continue;
     const auto verb = [](const Use& one) { return one.writes ? "writes" : "reads"; };
@@ -62,9 +62,9 @@ Event RaceDetector::record(Stream stream) {
 
 void RaceDetector::wait(Stream stream, const Site& site, const Event& event) {
   const auto& numbered = static_cast<const NumberedEvent&>(*event);
-  std::deque<Use>& uses = unawaited(numbered.stream);
-  while (stream != numbered.stream && !uses.empty() && uses.front().number < numbered.uses) {
-    uses.pop_front();
+  if (stream != numbered.stream) {
+    std::vector<Use>& uses = unawaited(numbered.stream);
+    uses.erase(uses.begin(), std::ranges::lower_bound(uses, numbered.uses, {}, &Use::number));
   }
   inner().wait(stream, site, numbered.inner);
 }

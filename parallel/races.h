@@ -1,6 +1,6 @@
 #pragma once
 
-#include <deque>
+#include <vector>
 
 #include "parallel/comm/communicator.h"
 
@@ -33,12 +33,12 @@ class RaceDetector final : public DeviceDecorator {
   };
 
   void use(Stream stream, const Site& site, const Tensor& tensor, bool writes);
-  std::deque<Use>& unawaited(Stream stream) { return unawaited_.at(static_cast<int>(stream)); }
+  std::vector<Use>& unawaited(Stream stream) { return unawaited_.at(static_cast<int>(stream)); }
 
   int rank_;
   std::function<void(const Violation&)> report_;  // empty once it has been called
   Index uses_ = 0;
-  std::array<std::deque<Use>, kStreams> unawaited_;  // by the other stream
+  std::array<std::vector<Use>, kStreams> unawaited_;  // by the other stream
 };
 
 // Shows a detector what the transport does.

@@ -4,6 +4,8 @@
 
 #include <fmt/core.h>
 
+#include "core/hash.h"
+
 namespace parity {
 namespace {
 
@@ -49,9 +51,22 @@ std::vector<int> CallMatcher::OpenMeeting::absent() const {
   return ranks;
 }
 
+std::size_t CallMatcher::Hash::operator()(const Group& group) const {
+  return hash_more(group.ranks.empty() ? 0 : group.ranks.front(), group.name);
+}
+
+std::size_t CallMatcher::Hash::operator()(const Route& route) const {
+  const auto [group, sender, receiver] = route;
+  return hash_more((*this)(std::pair(sender, receiver)), group);
+}
+
+std::size_t CallMatcher::Hash::operator()(const std::pair<int, int>& pair) const {
+  return hash_more(pair.first, pair.second);
+}
+
 int CallMatcher::channel_of(const Call& call) {
   const int group = groups_.try_emplace(*call.group, std::ssize(groups_)).first->second;
-  std::tuple key{group, -1, -1};
+  Route key{group, -1, -1};
   if (call.kind == CallKind::send) key = {group, call.rank, call.peer};
   if (call.kind == CallKind::receive) key = {group, call.peer, call.rank};
   return channels_.try_emplace(key, std::ssize(channels_)).first->second;

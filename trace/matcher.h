@@ -4,6 +4,7 @@
 #include <optional>
 #include <stdexcept>
 #include <tuple>
+#include <unordered_map>
 
 #include "trace/call.h"
 
@@ -58,11 +59,20 @@ class CallMatcher {
   const std::map<MeetingId, OpenMeeting>& open() const { return open_; }
 
  private:
+  using Route = std::tuple<int, int, int>;  // group, sender and receiver
+
+  // A plan of many thousands of ranks would spend much of its time in walking trees.
+  struct Hash {
+    std::size_t operator()(const Group& group) const;
+    std::size_t operator()(const Route& route) const;
+    std::size_t operator()(const std::pair<int, int>& pair) const;
+  };
+
   int channel_of(const Call& call);
 
-  std::map<Group, int> groups_;
-  std::map<std::tuple<int, int, int>, int> channels_;  // by group, sender and receiver
-  std::map<std::pair<int, int>, Index> issued_;        // by channel and rank
+  std::unordered_map<Group, int, Hash> groups_;
+  std::unordered_map<Route, int, Hash> channels_;
+  std::unordered_map<std::pair<int, int>, Index, Hash> issued_;  // by channel and rank
   std::map<MeetingId, OpenMeeting> open_;
 };
 

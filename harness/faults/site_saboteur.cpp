@@ -65,7 +65,7 @@ class SiteSaboteur final : public Saboteur {
 
   void launch(Stream stream, const Site& site, const Kernel& kernel) override {
     const auto overtaken = std::exchange(held_kernel_, {});
-    const Tensor out = is_watched(site) ? outputs_of(kernel).front() : Tensor();
+    const Tensor out = is_watched(site) ? outputs_of(kernel).front().get() : Tensor();
     if (!out || !strikes(site, Operation::kernel, out)) {
       inner().launch(stream, site, kernel);
     } else if (is(Effect::reorder)) {

@@ -26,8 +26,8 @@ inline constexpr double kDraftDecay = 0.9;
 
 // LLaVA's encoder. Images are square, with three channels.
 struct VisionConfig {
-  Index hidden_size = 32;
-  Index intermediate_size = 96;
+  Index hidden_size = 96;  // in bf16, round-off often drowns the gradients of a narrower one
+  Index intermediate_size = 144;
   Index num_hidden_layers = 2;
   Index num_attention_heads = 4;
   Index image_size = 16;

@@ -60,6 +60,7 @@ function(parity_library name)
   elseif(name MATCHES "harness|reports")
     target_compile_options(parity_${name} PRIVATE $<$<CONFIG:Release>:-Og>)
   endif()
-  target_include_directories(parity_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  # Without the dot, ccache 4.7 takes a parent of its base folder for a path within it.
+  target_include_directories(parity_${name} PUBLIC ${PROJECT_SOURCE_DIR}/.)
   target_link_libraries(parity_${name} PUBLIC ${ARG_USES} fmt::fmt PRIVATE ${ARG_LINKS})
 endfunction()

@@ -81,7 +81,9 @@ def test_the_matrix_passes_and_covers_every_valid_pair(parity):
 def test_the_layout_space_passes_on_the_stand_ins(parity, tmp_path, family, layout):
     require(STAND_IN, *(["nccl"] if "nccl" in layout else []))
     options = [*EVEN, "--set", f"model.family={family}", "--set", "model.attention_dropout=0.1"]
-    options += ["--set", "model.image_size=8"] if family == "llava" else []
+    if family == "llava":
+        for size in ("image_size=8", "vision_hidden_size=32", "vision_intermediate_size=96"):
+            options += ["--set", f"model.{size}"]
     options += ["--layout", f"{layout},device=cuda,dtype=[fp32,bf16]"]
     env = {"TMPDIR": str(tmp_path)}
     run = parity("run", "small.toml", "--json", *options, binary=STAND_IN, env=env)

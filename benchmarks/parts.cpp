@@ -7,7 +7,7 @@
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/limbs.h"
 #include "parallel/local_ranks.h"
-#include "parallel/trainer.h"
+#include "parallel/training_loop.h"
 #include "reference/training.h"
 #include "scenarios/scenario.h"
 #include "scenarios/seed_folder.h"
@@ -117,7 +117,7 @@ struct Training {
   }
 
   Scenario scenario;
-  Seed seed;
+  SeedData seed;
 };
 
 void engine(State& state, const char* preset, const char* layout) {

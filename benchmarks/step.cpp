@@ -7,10 +7,10 @@
 #include <fmt/core.h>
 
 #include "core/machine.h"
-#include "harness/processes/crew.h"
 #include "harness/processes/unsupervised.h"
+#include "harness/processes/worker_links.h"
 #include "parallel/local_ranks.h"
-#include "parallel/trainer.h"
+#include "parallel/training_loop.h"
 #include "scenarios/scenario.h"
 #include "scenarios/seed_folder.h"
 
@@ -56,7 +56,7 @@ void run(const std::vector<std::string>& words) {
     return;
   }
 
-  const Seed seed = make_seed(scenario.workload, scenario.seed_dir);
+  const SeedData seed = make_seed(scenario.workload, scenario.seed_dir);
   const Job job(scenario.workload, seed, layout);
   const RankBody body = [&](Device& device, Communicator& communicator) {
     StepTimer timer;

@@ -1,4 +1,4 @@
-# The target parity_build_facts, which defines harness/build_facts.h. All that differs between
+# The target parity_build_facts, which defines harness/results/build_facts.h. All that differs between
 # commits and configurations is in its one file, which compiles at once.
 function(version_in_header variable header)
   set(parts "")
@@ -16,8 +16,8 @@ function(write_build_facts source)
   macro(library name version)
     string(APPEND LIBRARIES "    {\"${name}\", R\"~(${version})~\"},\n")
   endmacro()
-  macro(late_library backend file folder)
-    string(APPEND LATE_LIBRARIES "    {\"${backend}\", \"${file}\", R\"~(${folder})~\"},\n")
+  macro(dlopen_library backend file folder)
+    string(APPEND DLOPEN_LIBRARIES "    {\"${backend}\", \"${file}\", R\"~(${folder})~\"},\n")
   endmacro()
 
   version_in_header(rapidjson ${RapidJSON_INCLUDE_DIR}/rapidjson/rapidjson.h
@@ -36,14 +36,14 @@ function(write_build_facts source)
   library(xxHash "${xxhash}")
   if(PARITY_HAS_CUDA)
     library(CUDA "${CUDAToolkit_VERSION}")
-    late_library(cuda libcublas.so.${CUDAToolkit_VERSION_MAJOR} "${CUDAToolkit_LIBRARY_DIR}")
+    dlopen_library(cuda libcublas.so.${CUDAToolkit_VERSION_MAJOR} "${CUDAToolkit_LIBRARY_DIR}")
   endif()
   if(PARITY_HAS_NCCL)
     version_in_header(nccl ${NCCL_INCLUDE_DIR}/nccl.h NCCL_MAJOR NCCL_MINOR NCCL_PATCH)
     library(NCCL "${nccl}")
     string(REGEX MATCH "^[0-9]+" nccl_major "${nccl}")
     cmake_path(GET NCCL_LIBRARY PARENT_PATH nccl_folder)
-    late_library(nccl libnccl.so.${nccl_major} "${nccl_folder}")
+    dlopen_library(nccl libnccl.so.${nccl_major} "${nccl_folder}")
   endif()
   if(PARITY_HAS_MPI)
     set(mpi "standard ${MPI_CXX_VERSION}")
@@ -62,7 +62,7 @@ function(write_build_facts source)
 
   # The commit is filled in at each build, since a checkout does not make CMake run again.
   set(COMMIT "@COMMIT@")
-  configure_file(${PROJECT_SOURCE_DIR}/harness/build_facts.cpp.in ${source}.in @ONLY)
+  configure_file(${PROJECT_SOURCE_DIR}/harness/results/build_facts.cpp.in ${source}.in @ONLY)
   add_custom_target(parity_commit
     COMMAND ${CMAKE_COMMAND} -DCHECKOUT=${PROJECT_SOURCE_DIR} -DSOURCE=${source}
             -P ${PROJECT_SOURCE_DIR}/cmake/StampCommit.cmake

@@ -1,4 +1,4 @@
-# `cmake --install` and CPack. harness/shipped_suites.cpp relies on bin/ being beside share/.
+# `cmake --install` and CPack. harness/run/shipped_suites.cpp relies on bin/ being beside share/.
 install(TARGETS parity DESTINATION bin RUNTIME_DEPENDENCY_SET libraries)
 install(DIRECTORY scenarios/suites DESTINATION share/parity FILES_MATCHING PATTERN *.toml)
 install(FILES docs/result.schema.json DESTINATION share/parity)

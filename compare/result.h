@@ -116,11 +116,11 @@ struct ScenarioMark {
   std::string hash;  // of all that decides its cases' verdicts
 };
 
-struct Shard {
+struct MatrixShard {
   int index = 1;
   int count = 1;
 
-  friend bool operator==(const Shard&, const Shard&) = default;
+  friend bool operator==(const MatrixShard&, const MatrixShard&) = default;
 };
 
 struct RunResult {
@@ -130,7 +130,7 @@ struct RunResult {
   std::string version;  // of the program that judged, if not this one
   std::string environment_json = "null";
   std::vector<ScenarioMark> scenarios;
-  std::optional<Shard> shard;
+  std::optional<MatrixShard> shard;
   Index cases_in_all_shards = 0;     // of a run, and else 0
   std::vector<std::string> pending;  // cases that have not run
   std::vector<Mutant> mutants;

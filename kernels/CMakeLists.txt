@@ -30,12 +30,12 @@ if(PARITY_HAS_CUDA)
   target_compile_options(parity_cuda_kernels PRIVATE
     --fmad=false -lineinfo $<$<BOOL:${PARITY_WERROR}>:--Werror=all-warnings>)
 
-  add_library(parity_late_blas OBJECT cuda/late_blas.cpp cuda/late_library.cpp)
-  target_link_libraries(parity_late_blas PRIVATE parity_core cuda_headers)
-  target_compile_definitions(parity_late_blas PRIVATE
+  add_library(parity_dlopen_blas OBJECT cuda/dlopen_blas.cpp cuda/dlopen_library.cpp)
+  target_link_libraries(parity_dlopen_blas PRIVATE parity_core cuda_headers)
+  target_compile_definitions(parity_dlopen_blas PRIVATE
     PARITY_LIBRARY_FOLDER="${CUDAToolkit_LIBRARY_DIR}")
 
-  foreach(part cuda_host cuda_kernels late_blas)
+  foreach(part cuda_host cuda_kernels dlopen_blas)
     target_sources(parity_nvidia INTERFACE $<TARGET_OBJECTS:parity_${part}>)
   endforeach()
   target_link_libraries(parity_nvidia INTERFACE CUDA::cudart_static ${CMAKE_DL_LIBS})

@@ -1,9 +1,9 @@
 parity_library(parallel
   SOURCES checkpoint.cpp dry_run.cpp executor.cpp local_ranks.cpp parameters.cpp races.cpp rank.cpp
-          recording.cpp ring.cpp shards.cpp stage.cpp sum.cpp trainer.cpp
-          comm/communicator.cpp comm/local.cpp comm/over_wire.cpp comm/referee.cpp
+          tracing.cpp ring.cpp shards.cpp stage.cpp sum.cpp training_loop.cpp
+          comm/communicator.cpp comm/local.cpp comm/over_wire.cpp comm/call_arbiter.cpp
           model/attention.cpp model/eagle.cpp model/layer.cpp model/llama.cpp model/llava.cpp
-          model/microbatch.cpp model/mlp.cpp model/modules.cpp model/plan.cpp model/rope.cpp
+          model/microbatch.cpp model/mlp.cpp model/modules.cpp model/block_list.cpp model/rope.cpp
           model/self_attention.cpp model/vocabulary.cpp
           sequence/key_exchange.cpp sequence/positions.cpp sequence/sequence.cpp
           sequence/slices.cpp sequence/tensor_parallel.cpp
@@ -28,8 +28,8 @@ parity_transport(NCCL comm/nccl.cpp cuda_headers)
 
 if(PARITY_HAS_NCCL)
   cmake_path(GET NCCL_LIBRARY PARENT_PATH nccl_folder)
-  add_library(parity_late_nccl OBJECT comm/late_nccl.cpp)
-  target_link_libraries(parity_late_nccl PRIVATE parity_core cuda_headers)
-  target_compile_definitions(parity_late_nccl PRIVATE PARITY_LIBRARY_FOLDER="${nccl_folder}")
-  target_sources(parity_nvidia INTERFACE $<TARGET_OBJECTS:parity_late_nccl>)
+  add_library(parity_dlopen_nccl OBJECT comm/dlopen_nccl.cpp)
+  target_link_libraries(parity_dlopen_nccl PRIVATE parity_core cuda_headers)
+  target_compile_definitions(parity_dlopen_nccl PRIVATE PARITY_LIBRARY_FOLDER="${nccl_folder}")
+  target_sources(parity_nvidia INTERFACE $<TARGET_OBJECTS:parity_dlopen_nccl>)
 endif()

@@ -4,7 +4,7 @@
 
 namespace parity {
 
-Stage::Stage(const ModelContext& context, const ModelPlan& plan, int index, Keep keep,
+Stage::Stage(const ModelContext& context, const BlockList& plan, int index, Keep keep,
              Observer& observer)
     : rank_(context.rank),
       observer_(observer),

@@ -3,7 +3,7 @@
 #include <functional>
 #include <map>
 
-#include "parallel/model/plan.h"
+#include "parallel/model/block_list.h"
 #include "parallel/observer.h"
 
 namespace parity {
@@ -17,7 +17,7 @@ enum class Keep : std::uint8_t {
 // A run of blocks on one rank, and what they have saved of the microbatches in flight.
 class Stage {
  public:
-  Stage(const ModelContext& context, const ModelPlan& plan, int index, Keep keep,
+  Stage(const ModelContext& context, const BlockList& plan, int index, Keep keep,
         Observer& observer);
 
   void load(Shards& shards, const StateSource& source);

@@ -39,7 +39,7 @@ double validation_loss(const Workload& workload, const BatchSource& batches,
 
 }  // namespace
 
-Run train(const Workload& workload, const Seed& seed, Dtype dtype, const Jitter& jitter,
+Run train(const Workload& workload, const SeedData& seed, Dtype dtype, const Jitter& jitter,
           ThreadPool& pool) {
   Curves curves;
   State state = initial_state(seed.weights);

@@ -19,7 +19,7 @@ struct Run {
 };
 
 // Trains freely from the seed, for all the workload's steps.
-Run train(const Workload& workload, const Seed& seed, Dtype dtype, const Jitter& jitter,
+Run train(const Workload& workload, const SeedData& seed, Dtype dtype, const Jitter& jitter,
           ThreadPool& pool);
 
 }  // namespace parity::reference

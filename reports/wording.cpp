@@ -68,7 +68,7 @@ std::set<std::string> notes_on(const CaseResult& one, const RunResult& result) {
   return notes;
 }
 
-std::string describe(const Shard& shard) {
+std::string describe(const MatrixShard& shard) {
   return fmt::format("shard {}/{}", shard.index, shard.count);
 }
 

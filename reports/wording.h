@@ -32,6 +32,6 @@ std::optional<std::string> worst_share_of(const Judgement& judgement);
 std::set<std::string> notes_on(const CaseResult& one, const RunResult& result);
 
 // "shard 2/3".
-std::string describe(const Shard& shard);
+std::string describe(const MatrixShard& shard);
 
 }  // namespace parity

@@ -1,6 +1,6 @@
 parity_library(scenarios
   SOURCES batches.cpp cases.cpp data_config.cpp layout.cpp model_config.cpp nearest_layout.cpp
-          obstacles.cpp scenario.cpp scenario_file.cpp scenario_writer.cpp
+          layout_constraints.cpp scenario.cpp scenario_file.cpp scenario_writer.cpp
           schedule.cpp schedule_file.cpp
           schedule_rules.cpp seed.cpp seed_folder.cpp settings.cpp stored_batches.cpp
           token_file.cpp trainer_config.cpp workload.cpp

@@ -6,8 +6,8 @@
 #include <fmt/core.h>
 
 #include "core/text.h"
+#include "scenarios/layout_constraints.h"
 #include "scenarios/nearest_layout.h"
-#include "scenarios/obstacles.h"
 
 namespace parity {
 namespace {

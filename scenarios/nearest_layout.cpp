@@ -5,7 +5,7 @@
 
 #include <fmt/format.h>
 
-#include "scenarios/obstacles.h"
+#include "scenarios/layout_constraints.h"
 
 namespace parity {
 namespace {

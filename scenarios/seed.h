@@ -11,7 +11,7 @@ namespace parity {
 using Weights = std::map<std::string, HostTensor>;  // fp32
 
 // All that a run starts from.
-struct Seed {
+struct SeedData {
   Weights weights;
   std::shared_ptr<const BatchSource> batches;
 };

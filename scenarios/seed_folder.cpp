@@ -147,8 +147,8 @@ std::optional<StoredBatchCounts> inspect_seed_folder(const Path& folder, const M
   return StoredBatches(open_seed_file(folder / kBatchesFile), model).counts();
 }
 
-Seed make_seed(const Workload& workload, const std::optional<Path>& folder) {
-  Seed seed;
+SeedData make_seed(const Workload& workload, const std::optional<Path>& folder) {
+  SeedData seed;
   if (folder && is_there(*folder / kBatchesFile)) {
     auto stored =
         std::make_unique<StoredBatches>(open_seed_file(*folder / kBatchesFile), workload.model);
@@ -161,7 +161,7 @@ Seed make_seed(const Workload& workload, const std::optional<Path>& folder) {
   return seed;
 }
 
-void write_seed_folder(const Path& folder, const Workload& workload, const Seed& seed) {
+void write_seed_folder(const Path& folder, const Workload& workload, const SeedData& seed) {
   refuse_to_replace_foreign_files(folder);
   const Weights batches = to_tensors(*seed.batches, workload);
   const Metadata metadata{{"format", "pt"}, {kFormatKey, kFormat}};

@@ -16,9 +16,9 @@ inline constexpr const char* kConfigFile = "config.json";
 std::optional<StoredBatchCounts> inspect_seed_folder(const Path& folder, const ModelConfig& model);
 
 // Reads what `folder` has, and draws the rest from the workload's seed.
-Seed make_seed(const Workload& workload, const std::optional<Path>& folder);
+SeedData make_seed(const Workload& workload, const std::optional<Path>& folder);
 
 // Replaces only a seed that parity wrote.
-void write_seed_folder(const Path& folder, const Workload& workload, const Seed& seed);
+void write_seed_folder(const Path& folder, const Workload& workload, const SeedData& seed);
 
 }  // namespace parity

@@ -28,7 +28,7 @@ parity_test(unit_tests LINKS parity_nvidia SOURCES
   harness/any_layout_test.cpp harness/faults_test.cpp harness/layouts_test.cpp
   harness/tampering_test.cpp
   kernels/arithmetic_test.cpp
-  parallel/checkpoint_test.cpp parallel/footprint_test.cpp parallel/referee_test.cpp
+  parallel/checkpoint_test.cpp parallel/footprint_test.cpp parallel/call_arbiter_test.cpp
   parallel/schedule_test.cpp parallel/wire_test.cpp
   reference/pytorch_test.cpp
   reports/summary_test.cpp

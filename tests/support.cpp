@@ -10,8 +10,8 @@
 #include "core/environment.h"
 #include "core/random.h"
 #include "core/text.h"
-#include "harness/matrix.h"
 #include "harness/processes/own_processes.h"
+#include "harness/run/matrix.h"
 #include "reports/terminal.h"
 
 namespace parity {
@@ -67,10 +67,10 @@ RunResult run_scenario(const Scenario& scenario, const std::vector<std::string>&
                        int threads) {
   const TempFolder out;
   const RunOptions options{.out = out.path(), .threads = threads, .faults = parse_faults(faults)};
-  OwnProcesses workforce(60);
+  OwnProcesses workers(60);
   Progress silent;
-  Workshop workshop(options, workforce, silent);
-  return run_matrix(choose_cases({scenario}, {}), workshop);
+  RunContext context(options, workers, silent);
+  return run_matrix(choose_cases({scenario}, {}), context);
 }
 
 CaseResult run_small(const std::string& layout, const std::vector<std::string>& faults,

@@ -13,8 +13,19 @@ USES = {
     "parallel": ["kernels", "scenarios", "trace"],
     "compare": ["trace"],
     "reports": ["compare"],
-    "harness": ["compare", "parallel", "reference", "reports"],
+    "harness/faults": ["parallel"],
+    "harness/plan": ["harness/faults", "compare"],
+    "harness/ranks": ["harness/faults"],
+    "harness/processes": ["harness/ranks"],
+    "harness/expected": ["reference", "reports"],
+    "harness/candidates": ["harness/expected", "harness/processes"],
+    "harness/results": ["reports"],
+    "harness/run": ["harness/candidates", "harness/plan"],
+    "harness/mutate": ["harness/run"],
+    "harness/bisect": ["harness/run"],
+    "harness/cli": ["harness/bisect", "harness/mutate", "harness/results"],
 }
+SOURCES = (".h", ".c", ".cpp", ".cu", ".cuh")
 
 
 def reachable(folder):
@@ -22,17 +33,23 @@ def reachable(folder):
 
 
 def forbidden_includes(folder, text):
-    quoted = re.findall(r'#\s*include\s*"([^"/]*)', text)
-    angled = [name for name in re.findall(r"#\s*include\s*<([^>/]*)/", text) if name in USES]
-    return set(quoted + angled) - reachable(folder)
+    quoted = re.findall(r'#\s*include\s*"((?:harness/)?[^"/]*)', text)
+    angled = re.findall(r"#\s*include\s*<((?:harness/)?[^>/]*)/", text)
+    return set(quoted + [name for name in angled if name in USES]) - reachable(folder)
 
 
 def test_includes_follow_the_table():
     for folder in USES:
-        files = [p for p in (ROOT / folder).rglob("*") if p.suffix in (".h", ".cpp", ".cu", ".cuh")]
+        files = [path for path in (ROOT / folder).rglob("*") if path.suffix in SOURCES]
         assert files
         for path in files:
             assert not forbidden_includes(folder, path.read_text()), path
+
+
+def test_all_of_the_harness_is_in_the_table():
+    entries = {f"harness/{path.name}" for path in (ROOT / "harness").iterdir()}
+    assert entries - set(USES) == {"harness/CMakeLists.txt"}
+    assert forbidden_includes("harness/run", '#include "harness/cli/x.h"') == {"harness/cli"}
 
 
 def test_the_reference_and_the_engine_cannot_include_each_other():

@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "harness/bisect/git.h"
-#include "harness/judge.h"
-#include "harness/recording.h"
+#include "harness/candidates/recorded_run.h"
+#include "harness/expected/judge.h"
 #include "scenarios/scenario_writer.h"
 
 namespace parity {
@@ -29,13 +29,13 @@ CaseResult CommitTester::test(const Selection& selection, const Path& folder) {
   }
   make_folder(Path(source_.path).parent_path());
   const Scenario scenario = choose_cases({read_scenario(source_)}, selection).front().scenario;
-  Bench bench(scenario, workshop_, folder / "seed");
+  ScenarioRunner runner(scenario, context_, folder / "seed");
   std::optional<CaseResult> worst;
   for (const Case& one : scenario.cases) {
     if (one.skipped) continue;
     CaseResult result = scenario.trainer
-                            ? bench.run(one, folder / one.name, {}, one.layout.exact)
-                            : run_built_engine(scenario, one, bench, folder / one.name);
+                            ? runner.run(one, folder / one.name, {}, one.layout.exact)
+                            : run_built_engine(scenario, one, runner, folder / one.name);
     if (one.layout.exact) hold_to_first_bits(result);
     if (result.verdict() == Verdict::fail) return result;
     if (!worst || worst->verdict() == Verdict::pass) worst = std::move(result);
@@ -46,25 +46,25 @@ CaseResult CommitTester::test(const Selection& selection, const Path& folder) {
 
 void CommitTester::hold_to_first_bits(CaseResult& result) {
   if (!result.traces) return;
-  if (const auto known = standards_.find(result.name); known != standards_.end()) {
+  if (const auto known = baselines_.find(result.name); known != baselines_.end()) {
     known->second.enforce(result, *result.traces);
   } else if (result.verdict() == Verdict::pass) {
-    standards_.try_emplace(result.name, result, *result.traces, "the commit given as --good");
+    baselines_.try_emplace(result.name, result, *result.traces, "the commit given as --good");
   }
 }
 
 // Gives how it ended, unless that was well.
 std::optional<std::string> CommitTester::execute(std::vector<std::string> arguments,
                                                  const Path& log) const {
-  arguments.insert(arguments.begin(), {own_program(), std::string(kKeepCommand)});
+  arguments.insert(arguments.begin(), {own_program(), std::string(kReapCommand)});
   ChildProcess process(in_checkout(worktree_, std::move(arguments), log));
   process.wait(std::chrono::years(1));
   return process.succeeded() ? std::nullopt : std::optional(process.fate());
 }
 
 // The commit's program only records. Its verdict is not read, since its rules may be broken too.
-CaseResult CommitTester::run_built_engine(const Scenario& scenario, const Case& one, Bench& bench,
-                                          const Path& folder) const {
+CaseResult CommitTester::run_built_engine(const Scenario& scenario, const Case& one,
+                                          ScenarioRunner& runner, const Path& folder) const {
   const Path binary = worktree_ / recipe_.binary;
   if (!std::filesystem::is_regular_file(binary)) {
     throw InputError({recipe_.binary.string(), "the worktree has no such program",
@@ -75,7 +75,7 @@ CaseResult CommitTester::run_built_engine(const Scenario& scenario, const Case& 
   const Path log = folder / "output.log";
   write_atomically(file, [&](std::ostream& out) { out << write_scenario(scenario, one); });
   std::vector<std::string> arguments{binary, "run", file, "--keep-traces", "--out", folder};
-  for (const Fault& fault : workshop_.options.faults)
+  for (const Fault& fault : context_.options.faults)
     arguments.insert(arguments.end(), {"--inject", fault.text});
   const auto fate = execute(arguments, log);
 
@@ -83,7 +83,7 @@ CaseResult CommitTester::run_built_engine(const Scenario& scenario, const Case& 
                     .traces = folder_of_only_case(folder)};
   try {
     if (result.traces) {
-      judge_trace(Trace(traces_in(*result.traces)), Candidate(one), bench.oracle(), result);
+      judge_trace(Trace(traces_in(*result.traces)), Candidate(one), runner.oracle(), result);
     } else {
       result.error = fmt::format("{} {}, and left no trace", recipe_.binary.string(),
                                  fate.value_or("ended well"));
@@ -93,7 +93,7 @@ CaseResult CommitTester::run_built_engine(const Scenario& scenario, const Case& 
   }
   if (result.error) result.output = last_lines(log, 5);
   conclude(result, one.layout);
-  bench.label(one, result);
+  runner.label(one, result);
   return result;
 }
 

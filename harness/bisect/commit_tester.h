@@ -1,7 +1,7 @@
 #pragma once
 
-#include "harness/bench.h"
-#include "harness/selection.h"
+#include "harness/run/scenario_runner.h"
+#include "harness/run/selection.h"
 
 namespace parity {
 
@@ -15,11 +15,11 @@ struct Recipe {
 class CommitTester {
  public:
   // The scenario's path lies in the worktree.
-  CommitTester(ScenarioSource source, Recipe recipe, Path worktree, Workshop& workshop)
+  CommitTester(ScenarioSource source, Recipe recipe, Path worktree, RunContext& context)
       : source_(std::move(source)),
         recipe_(std::move(recipe)),
         worktree_(std::move(worktree)),
-        workshop_(workshop) {}
+        context_(context) {}
 
   // The first chosen case that fails, else the first that does not pass, else any. Its files go
   // into `folder`, which is empty. Throws InputError if the commit cannot be tested at all.
@@ -29,14 +29,14 @@ class CommitTester {
  private:
   std::optional<std::string> execute(std::vector<std::string> arguments, const Path& log) const;
   void hold_to_first_bits(CaseResult& result);
-  CaseResult run_built_engine(const Scenario& scenario, const Case& one, Bench& bench,
+  CaseResult run_built_engine(const Scenario& scenario, const Case& one, ScenarioRunner& runner,
                               const Path& folder) const;
 
   ScenarioSource source_;
   Recipe recipe_;
   Path worktree_;
-  Workshop& workshop_;
-  std::map<std::string, Standard> standards_;  // by case
+  RunContext& context_;
+  std::map<std::string, BitwiseBaseline> baselines_;  // by case
 };
 
 }  // namespace parity

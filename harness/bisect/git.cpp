@@ -14,7 +14,7 @@ Command in_checkout(const Path& checkout, std::vector<std::string> arguments, co
   return {.arguments = std::move(arguments), .output = log, .folder = checkout};
 }
 
-std::optional<std::string> Git::attempt(std::vector<std::string> arguments) const {
+std::optional<std::string> Git::spec(std::vector<std::string> arguments) const {
   arguments.insert(arguments.begin(),
                    {"git", "-c", "core.hooksPath=/dev/null", "-c", "core.warnAmbiguousRefs=false",
                     "-c", "log.showSignature=false"});
@@ -25,7 +25,7 @@ std::optional<std::string> Git::attempt(std::vector<std::string> arguments) cons
 }
 
 std::string Git::run(const std::vector<std::string>& arguments) const {
-  if (auto output = attempt(arguments)) return *std::move(output);
+  if (auto output = spec(arguments)) return *std::move(output);
   throw InputError({fmt::format("git {}", fmt::join(arguments, " ")),
                     std::string(trimmed(read_text(log_))),
                     "run parity bisect inside the repository, with git installed"});

@@ -11,7 +11,7 @@ class Git {
   Git(Path checkout, Path log) : checkout_(std::move(checkout)), log_(std::move(log)) {}
 
   // What it printed, if it succeeded.
-  std::optional<std::string> attempt(std::vector<std::string> arguments) const;
+  std::optional<std::string> spec(std::vector<std::string> arguments) const;
 
   // The same, or an InputError with git's own words.
   std::string run(const std::vector<std::string>& arguments) const;

@@ -8,7 +8,7 @@
 #include "core/text.h"
 #include "harness/bisect/git.h"
 #include "harness/bisect/shrink.h"
-#include "harness/recording.h"
+#include "harness/candidates/recorded_run.h"
 
 namespace parity {
 namespace {
@@ -17,7 +17,7 @@ Path worktree_in(const Path& scratch) { return scratch / "worktree"; }
 
 std::string commit_named(const Git& git, std::string_view option, const std::string& revision) {
   const auto hash =
-      git.attempt({"rev-parse", "--quiet", "--verify", "--end-of-options", revision + "^{commit}"});
+      git.spec({"rev-parse", "--quiet", "--verify", "--end-of-options", revision + "^{commit}"});
   if (hash) return *hash;
   throw InputError({fmt::format("{} {}", option, revision), "this repository has no such commit",
                     "name a commit, a branch or a tag"});
@@ -62,7 +62,7 @@ class Bisection {
       if (std::ranges::count(history.tried, next, &History::Commit::hash) > 0) break;
       const std::string outcome = test(next).outcome;
       // It also fails where it has no more to try.
-      if (!git_.attempt({"bisect", outcome == "skipped" ? "skip" : outcome, next})) break;
+      if (!git_.spec({"bisect", outcome == "skipped" ? "skip" : outcome, next})) break;
     }
     std::vector<std::string> listing{"rev-list", earliest_bad_};
     for (const History::Commit& commit : history.tried) {
@@ -150,23 +150,23 @@ void keep_traces(CaseResult& result, const Path& out) {
 }  // namespace
 
 RunResult bisect_history(const Scenario& scenario, const Selection& selection,
-                         const Revisions& revisions, const Recipe& recipe, Workshop& workshop,
+                         const Revisions& revisions, const Recipe& recipe, RunContext& context,
                          const Path& scratch) {
   const Chosen chosen = choose_cases({scenario}, selection).front();
-  require_runnable(chosen.scenario, workshop);
+  require_runnable(chosen.scenario, context);
   const Git checkout(".", scratch / "git.log");
   const Path root = checkout.run({"rev-parse", "--show-toplevel"});
   const std::string good = commit_named(checkout, "--good", revisions.good);
   const std::string bad = commit_named(checkout, "--bad", revisions.bad);
-  if (checkout.attempt({"merge-base", "--is-ancestor", bad, good})) {
+  if (checkout.spec({"merge-base", "--is-ancestor", bad, good})) {
     throw InputError({"--bad " + revisions.bad, "this commit does not come after --good",
                       "swap the two, or name a later one"});
   }
   checkout.run({"worktree", "add", "--quiet", "--detach", worktree_in(scratch), bad});
 
   CommitTester tester(moved_into(worktree_in(scratch), root, scenario), recipe,
-                      worktree_in(scratch), workshop);
-  Bisection bisection(tester, selection, workshop.progress, scratch);
+                      worktree_in(scratch), context);
+  Bisection bisection(tester, selection, context.progress, scratch);
   const std::vector<Case>& cases = chosen.scenario.cases;
   bisection.run(good, bad,
                 std::ranges::any_of(cases, [](const Case& one) { return one.layout.exact; }));
@@ -174,8 +174,8 @@ RunResult bisect_history(const Scenario& scenario, const Selection& selection,
   RunResult result{.cases = {bisection.failure.value()}, .history = bisection.history};
   CaseResult& failure = result.cases.front();
   failure.command = command_for(
-      "run", scenario, *std::ranges::find(cases, failure.name, &Case::name), workshop.options);
-  keep_traces(failure, workshop.options.out);
+      "run", scenario, *std::ranges::find(cases, failure.name, &Case::name), context.options);
+  keep_traces(failure, context.options.out);
   if (const Index candidates = std::ssize(bisection.history.candidates); candidates != 1) {
     result.unanswered =
         candidates == 0
@@ -190,7 +190,7 @@ void remove_worktree(const Path& scratch) {
   std::error_code absent;
   if (!std::filesystem::exists(worktree_in(scratch), absent)) return;
   Git(".", scratch / "git.log")
-      .attempt({"worktree", "remove", "--force", "--force", worktree_in(scratch)});
+      .spec({"worktree", "remove", "--force", "--force", worktree_in(scratch)});
 }
 
 }  // namespace parity

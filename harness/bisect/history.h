@@ -12,7 +12,7 @@ struct Revisions {
 // Finds the first commit at which a chosen case fails, in a worktree of the current repository that
 // it makes in `scratch`. Throws InputError unless `good` passes and `bad` does not.
 RunResult bisect_history(const Scenario& scenario, const Selection& selection,
-                         const Revisions& revisions, const Recipe& recipe, Workshop& workshop,
+                         const Revisions& revisions, const Recipe& recipe, RunContext& context,
                          const Path& scratch);
 
 // Has the repository forget that worktree, if there is one.

@@ -23,9 +23,9 @@ bool is_same_finding(const Subject& a, const Subject& b) {
 // Every candidate is read from the text that would be written, so that file is what has failed.
 class Shrinker {
  public:
-  Shrinker(const Scenario& scenario, const Case& one, CaseResult failure, Workshop& workshop,
+  Shrinker(const Scenario& scenario, const Case& one, CaseResult failure, RunContext& context,
            const Path& file, const Path& scratch)
-      : workshop_(workshop),
+      : context_(context),
         scratch_(scratch),
         best_(read_scenario(ScenarioSource{file, write_scenario(scenario, one)})),
         failure_(std::move(failure)) {
@@ -100,21 +100,21 @@ class Shrinker {
   bool still_fails(const Scenario& candidate) {
     const ScratchFolder folder(scratch_ / "case");
     const Case& one = candidate.cases.front();
-    CaseResult result = Bench(candidate, workshop_, folder.path() / "seed")
-                            .run(one, folder.path() / "run", workshop_.options.faults, false);
+    CaseResult result = ScenarioRunner(candidate, context_, folder.path() / "seed")
+                            .run(one, folder.path() / "run", context_.options.faults, false);
     const bool same = result.verdict() == Verdict::fail &&
                       is_same_finding(first_subject(result), first_subject(failure_));
-    workshop_.progress.say(fmt::format("[{}] {}, {}, {}: {}", ++runs_, one.name,
-                                       counted(candidate.workload.training.steps, "step"),
-                                       counted(candidate.workload.model.num_hidden_layers, "layer"),
-                                       same                                ? "fails alike"
-                                       : result.verdict() == Verdict::fail ? "fails otherwise"
-                                                                           : "does not fail"));
+    context_.progress.say(fmt::format("[{}] {}, {}, {}: {}", ++runs_, one.name,
+                                      counted(candidate.workload.training.steps, "step"),
+                                      counted(candidate.workload.model.num_hidden_layers, "layer"),
+                                      same                                ? "fails alike"
+                                      : result.verdict() == Verdict::fail ? "fails otherwise"
+                                                                          : "does not fail"));
     if (same) failure_ = std::move(result);
     return same;
   }
 
-  Workshop& workshop_;
+  RunContext& context_;
   const Path& scratch_;
   Scenario best_;
   CaseResult failure_;
@@ -130,24 +130,24 @@ ScenarioSource checking_every_step(ScenarioSource source) {
   return source;
 }
 
-Shrunk shrink(const Scenario& scenario, const Selection& selection, Workshop& workshop,
+Shrunk shrink(const Scenario& scenario, const Selection& selection, RunContext& context,
               const Path& file, const Path& scratch) {
-  const RunOptions& options = workshop.options;
+  const RunOptions& options = context.options;
   const Scenario chosen =
       choose_cases({read_scenario(checking_every_step(scenario.source))}, selection)
           .front()
           .scenario;
   RunResult result;
-  Bench bench(chosen, workshop, scratch / "seed");
+  ScenarioRunner runner(chosen, context, scratch / "seed");
   for (const Case& one : chosen.cases) {
     if (one.skipped) continue;
     const CaseResult failure =
-        bench.run(one, options.out / "cases" / one.name, options.faults, false);
-    workshop.progress.say(progress_line(failure, workshop.progress.palette()));
+        runner.run(one, options.out / "cases" / one.name, options.faults, false);
+    context.progress.say(progress_line(failure, context.progress.palette()));
     result.cases.push_back(failure);
     if (failure.verdict() != Verdict::fail) continue;
 
-    const Shrinker shrinker(chosen, one, failure, workshop, file, scratch);
+    const Shrinker shrinker(chosen, one, failure, context, file, scratch);
     result.cases = {failure, shrinker.failure()};
     result.cases.back().name += " (minimal)";
     result.cases.back().traces.reset();

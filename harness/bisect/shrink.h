@@ -1,7 +1,7 @@
 #pragma once
 
-#include "harness/bench.h"
-#include "harness/selection.h"
+#include "harness/run/scenario_runner.h"
+#include "harness/run/selection.h"
 
 namespace parity {
 
@@ -12,7 +12,7 @@ struct Shrunk {
 
 // Makes the first chosen case that fails ever simpler, while its first finding stays the same but
 // for layer numbers. The result is to be written to `file`. Traces come and go in `scratch`.
-Shrunk shrink(const Scenario& scenario, const Selection& selection, Workshop& workshop,
+Shrunk shrink(const Scenario& scenario, const Selection& selection, RunContext& context,
               const Path& file, const Path& scratch);
 
 // The same scenario, with the tensors of every step compared.

@@ -2,9 +2,9 @@
 
 #include <fmt/core.h>
 
-#include "harness/faults/fault_plan.h"
-#include "harness/faults/known_saboteurs.h"
+#include "harness/faults/known_injectors.h"
 #include "harness/faults/known_sources.h"
+#include "harness/faults/planted_faults.h"
 #include "parallel/schedule/generators.h"
 
 namespace parity {

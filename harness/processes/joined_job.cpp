@@ -17,9 +17,9 @@ namespace {
 
 using namespace message;
 
-class JoinedJob final : public Workforce {
+class JoinedJob final : public WorkerPool {
  public:
-  JoinedJob(const Launcher& launcher, Crew& crew) : launcher_(launcher), crew_(crew) {}
+  JoinedJob(const Launcher& launcher, WorkerLinks& links) : launcher_(launcher), links_(links) {}
 
   std::optional<Obstacle> find_obstacle(const Layout& layout) const override {
     if (layout.world() > launcher_.processes) {
@@ -47,7 +47,7 @@ class JoinedJob final : public Workforce {
     const std::lock_guard one_case_at_a_time(mutex_);
     require_intact();
     try {
-      supervise(crew_, assignment, seen);
+      supervise(links_, assignment, seen);
     } catch (const Breakdown& breakdown) {
       // The launcher now ends the other processes, and the result has yet to be written.
       (void)std::signal(SIGTERM, SIG_IGN);
@@ -60,7 +60,7 @@ class JoinedJob final : public Workforce {
 
  private:
   const Launcher& launcher_;
-  Crew& crew_;
+  WorkerLinks& links_;
   std::mutex mutex_;
   std::string why_broken_;
   std::atomic<bool> broken_ = false;
@@ -79,15 +79,15 @@ std::string own_host(const Launcher& launcher) {
   return environment("PARITY_HOST").value_or(launcher.host.value_or(host_name()));
 }
 
-void gather(Crew& crew, const Launcher& launcher, const Path& meeting,
+void gather(WorkerLinks& links, const Launcher& launcher, const Path& meeting,
             const std::function<void()>& start_own_rank) {
   const ScratchFolder folder(meeting);
   write_atomically(meeting / kAddressFile, [&](std::ostream& file) {
-    file << to_string(crew.invitation(own_host(launcher)));
+    file << to_string(links.invitation(own_host(launcher)));
   });
   start_own_rank();
   try {
-    crew.gather(launcher.processes, launcher.mpi == Launcher::Mpi::present);
+    links.gather(launcher.processes, launcher.mpi == Launcher::Mpi::present);
   } catch (const std::runtime_error& error) {
     throw InputError({launcher.name, error.what(),
                       "start all the processes together, with one --out on a shared file system; "
@@ -104,20 +104,20 @@ int take_part_in_job(const Launcher& launcher, const Path& folder, double timeou
     return serve_as_rank(launcher.rank, [&] { return read_invitation(meeting); }, timeout);
   }
 
-  Crew crew(launcher.on_one_machine ? kLoopback : kEveryAddress, timeout);
-  JoinedJob job(launcher, crew);
+  WorkerLinks links(launcher.on_one_machine ? kLoopback : kEveryAddress, timeout);
+  JoinedJob job(launcher, links);
   std::future<int> own_rank;
-  const int status = judge([&]() -> Workforce& {
-    gather(crew, launcher, meeting, [&] {
-      own_rank = std::async(std::launch::async, [invitation = crew.invitation(kLoopback)] {
+  const int status = judge([&]() -> WorkerPool& {
+    gather(links, launcher, meeting, [&] {
+      own_rank = std::async(std::launch::async, [invitation = links.invitation(kLoopback)] {
         return serve_as_rank(0, [&] { return invitation; }, /*timeout=*/0);
       });
     });
     return job;
   });
   (void)std::fflush(nullptr);  // a rank that is dismissed in the middle of a case ends the process
-  crew.tell_all(Dismissal{status});
-  crew.stop_listening();
+  links.tell_all(Dismissal{status});
+  links.stop_listening();
   return status;
 }
 

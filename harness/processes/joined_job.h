@@ -1,12 +1,12 @@
 #pragma once
 
 #include "harness/processes/launcher.h"
-#include "harness/processes/workforce.h"
+#include "harness/processes/worker_pool.h"
 
 namespace parity {
 
 // Waits for the other processes. Throws InputError if some never come.
-using Recruit = std::function<Workforce&()>;
+using Recruit = std::function<WorkerPool&()>;
 
 // This process's part in a job that mpirun, srun or torchrun has started. Every process is a rank
 // of each case that is large enough. Rank 0 also calls `judge`, which must not throw, and whose

@@ -4,8 +4,8 @@
 #include <variant>
 
 #include "core/socket.h"
-#include "harness/backends.h"
-#include "harness/recorded_rank.h"
+#include "harness/ranks/backends.h"
+#include "harness/ranks/traced_rank.h"
 #include "scenarios/scenario_file.h"
 
 // What the supervisor of a case and its workers say to each other. Both are the same program.

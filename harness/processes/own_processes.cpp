@@ -37,8 +37,8 @@ Environment open_mpi_settings() {
 
 // Ends the ranks by the ids that they gave, since under mpiexec they are not our children. An open
 // link shows that the id is still theirs.
-void kill_members(Crew& crew) {
-  for (auto& [rank, member] : crew.members()) {
+void kill_members(WorkerLinks& links) {
+  for (auto& [rank, member] : links.members()) {
     member.link.receive();
     if (member.link.is_open()) kill(member.pid, SIGKILL);
   }
@@ -105,25 +105,25 @@ void OwnProcesses::run(const Layout& layout, const message::Assignment& assignme
                        Observations& seen) {
   const Path log = Path(assignment.trace_folder) / "output.log";
   std::filesystem::remove(log);
-  Crew crew(kLoopback, timeout_);
+  WorkerLinks links(kLoopback, timeout_);
   RankProcesses processes({{own_program(), "rank"},
-                           {{kInvitationVariable, to_string(crew.invitation(kLoopback))}},
+                           {{kInvitationVariable, to_string(links.invitation(kLoopback))}},
                            log},
                           layout.transport, layout.world());
   try {
-    crew.gather(layout.world(), /*under_mpi=*/false, [&] {
+    links.gather(layout.world(), /*under_mpi=*/false, [&] {
       if (const auto failure = processes.first_failure()) throw Breakdown(*failure);
     });
   } catch (const std::runtime_error& error) {
-    kill_members(crew);
+    kill_members(links);
     throw Breakdown(fmt::format("the ranks did not start: {}{}", error.what(), pointer_to(log)));
   }
 
   std::exception_ptr finding;
   try {
-    supervise(crew, assignment, seen);
+    supervise(links, assignment, seen);
   } catch (const Breakdown& breakdown) {
-    kill_members(crew);
+    kill_members(links);
     const auto lost = breakdown.lost_rank();
     const auto fate = lost ? processes.fate_of(*lost) : std::nullopt;
     throw Breakdown(breakdown.what() + (fate ? ": it " + *fate : "") + pointer_to(log));
@@ -132,7 +132,7 @@ void OwnProcesses::run(const Layout& layout, const message::Assignment& assignme
   }
 
   // A crash on the way out, or a sanitizer's report, must not pass unseen.
-  crew.tell_all(message::Dismissal{0});
+  links.tell_all(message::Dismissal{0});
   const bool ended_well = processes.succeed(std::chrono::seconds(std::lround(timeout_) + 1));
   if (finding) std::rethrow_exception(finding);
   if (!ended_well) {

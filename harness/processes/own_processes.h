@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "harness/processes/workforce.h"
+#include "harness/processes/worker_pool.h"
 
 namespace parity {
 
@@ -33,7 +33,7 @@ class RankProcesses {
 std::optional<int> started_rank();
 
 // Starts this program anew for each rank of each case.
-class OwnProcesses final : public Workforce {
+class OwnProcesses final : public WorkerPool {
  public:
   explicit OwnProcesses(double timeout) : timeout_(timeout) {}
 

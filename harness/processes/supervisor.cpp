@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include "harness/processes/stopwatch.h"
-#include "parallel/comm/referee.h"
+#include "parallel/comm/call_arbiter.h"
 
 namespace parity {
 namespace {
@@ -15,26 +15,26 @@ constexpr double kGraceSeconds = 1;
 
 class Supervisor {
  public:
-  Supervisor(Crew& crew, Observations& seen)
-      : crew_(crew),
+  Supervisor(WorkerLinks& links, Observations& seen)
+      : links_(links),
         seen_(seen),
-        ranks_(crew.members().size()),
-        referee_(static_cast<int>(ranks_.size())) {}
+        ranks_(links.members().size()),
+        arbiter_(static_cast<int>(ranks_.size())) {}
 
   void run(const Assignment& assignment) {
-    crew_.tell_all(assignment);
+    links_.tell_all(assignment);
     bool halted = false;
     while (error_ || !std::ranges::all_of(ranks_, &Rank::reported)) {
       listen();
       require_health();
       if (!halted && is_stuck()) {
         halted = true;
-        crew_.tell_all(Order::halt);
+        links_.tell_all(Order::halt);
       }
     }
-    crew_.tell_all(Order::disconnect);
-    if (const auto& mismatch = referee_.mismatch()) throw ProtocolViolation(*mismatch);
-    if (halted) throw Deadlock(referee_.stuck_calls());
+    links_.tell_all(Order::disconnect);
+    if (const auto& mismatch = arbiter_.mismatch()) throw ProtocolViolation(*mismatch);
+    if (halted) throw Deadlock(arbiter_.stuck_calls());
   }
 
  private:
@@ -52,9 +52,9 @@ class Supervisor {
   };
 
   void listen() {
-    crew_.wait_for_news();
+    links_.wait_for_news();
     now_ = watch_.seconds();
-    for (auto& [rank, member] : crew_.members()) {
+    for (auto& [rank, member] : links_.members()) {
       for (const Any& message : member.link.receive()) {
         ranks_[rank].last_heard = now_;
         std::visit([&, from = rank](const auto& one) { hear(from, one); }, message);
@@ -63,9 +63,9 @@ class Supervisor {
   }
 
   void hear(int rank, const Announcement& announcement) {
-    for (auto& [party, places] : referee_.announce(rank, announcement.calls)) {
+    for (auto& [party, places] : arbiter_.announce(rank, announcement.calls)) {
       ++ranks_[party].clearances;
-      crew_.tell(party, Clearance{std::move(places)});
+      links_.tell(party, Clearance{std::move(places)});
     }
   }
 
@@ -80,7 +80,7 @@ class Supervisor {
     seen_.add_struck(report.struck);
     seen_.notes.insert(report.notes.begin(), report.notes.end());
     if (report.error.empty() || error_) return;
-    error_ = {fmt::format("{} failed: {}", crew_.describe(rank), report.error), now_};
+    error_ = {fmt::format("{} failed: {}", links_.describe(rank), report.error), now_};
   }
 
   static void hear(int /*rank*/, const auto& /*not_from_a_worker*/) {}
@@ -92,12 +92,12 @@ class Supervisor {
   }
 
   void require_health() const {
-    for (const auto& [rank, member] : crew_.members()) {
-      if (!member.link.is_open()) throw Breakdown(crew_.describe(rank) + " died", rank);
+    for (const auto& [rank, member] : links_.members()) {
+      if (!member.link.is_open()) throw Breakdown(links_.describe(rank) + " died", rank);
     }
     if (error_ && now_ - error_->time > kGraceSeconds) throw Breakdown(error_->text);
 
-    const double timeout = crew_.timeout();
+    const double timeout = links_.timeout();
     const auto is_silent = [&](double seconds) {
       return [=, this](const Rank& r) { return now_ - r.last_heard > seconds; };
     };
@@ -112,7 +112,7 @@ class Supervisor {
     constexpr std::size_t kMostNamed = 8;
     std::vector<std::string> named;
     for (int rank = 0; rank < std::ssize(ranks_); ++rank) {
-      if (is_to_blame(ranks_[rank])) named.push_back(crew_.describe(rank));
+      if (is_to_blame(ranks_[rank])) named.push_back(links_.describe(rank));
     }
     if (named.empty()) return;
     if (named.size() > kMostNamed) {
@@ -121,13 +121,13 @@ class Supervisor {
     }
     throw Breakdown(
         fmt::format("{} stalled: {} for {:g} s; raise --timeout if the run is only slow",
-                    fmt::join(named, ", "), what, crew_.timeout()));
+                    fmt::join(named, ", "), what, links_.timeout()));
   }
 
-  Crew& crew_;
+  WorkerLinks& links_;
   Observations& seen_;
   std::vector<Rank> ranks_;
-  Referee referee_;
+  CallArbiter arbiter_;
   Stopwatch watch_;
   double now_ = 0;
   double last_progress_ = 0;
@@ -136,8 +136,8 @@ class Supervisor {
 
 }  // namespace
 
-void supervise(Crew& crew, const Assignment& assignment, Observations& seen) {
-  Supervisor(crew, seen).run(assignment);
+void supervise(WorkerLinks& links, const Assignment& assignment, Observations& seen) {
+  Supervisor(links, seen).run(assignment);
 }
 
 }  // namespace parity

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "harness/processes/crew.h"
+#include "harness/processes/worker_links.h"
 #include "trace/deadlock.h"
 
 namespace parity {
 
-// The crew can run no more cases, and its traces may be cut off anywhere.
+// The workers can run no more cases, and their traces may be cut off anywhere.
 class Breakdown : public std::runtime_error {
  public:
   explicit Breakdown(const std::string& what, std::optional<int> lost_rank = {})
@@ -18,9 +18,9 @@ class Breakdown : public std::runtime_error {
   std::optional<int> lost_rank_;
 };
 
-// Runs one case on the crew, and clears its calls. Adds what its ranks observed to `seen`.
+// Runs one case on the workers, and clears its calls. Adds what its ranks observed to `seen`.
 // Throws ProtocolViolation or Deadlock once all ranks have stopped in good order, and
 // Breakdown when one has died, failed or stalled.
-void supervise(Crew& crew, const message::Assignment& assignment, Observations& seen);
+void supervise(WorkerLinks& links, const message::Assignment& assignment, Observations& seen);
 
 }  // namespace parity

@@ -5,10 +5,10 @@
 #include <fmt/core.h>
 #include <unistd.h>
 
-#include "harness/case_folder.h"
-#include "harness/processes/lifeline.h"
 #include "harness/processes/stopwatch.h"
-#include "harness/recorded_rank.h"
+#include "harness/processes/supervisor_link.h"
+#include "harness/ranks/case_folder.h"
+#include "harness/ranks/traced_rank.h"
 #include "reports/json.h"
 #include "scenarios/scenario.h"
 #include "scenarios/seed_folder.h"
@@ -18,7 +18,7 @@ namespace {
 
 using namespace message;
 
-void run_rank(const Assignment& assignment, int rank, Backends& backends, Lifeline& lifeline,
+void run_rank(const Assignment& assignment, int rank, Backends& backends, SupervisorLink& link,
               Report& report) {
   const Scenario scenario = read_scenario(assignment.scenario);
   const auto one = std::ranges::find(scenario.cases, assignment.case_name, &Case::name);
@@ -30,20 +30,20 @@ void run_rank(const Assignment& assignment, int rank, Backends& backends, Lifeli
   }
   const Layout& layout = one->layout_at(assignment.leg.first_step);
   backends.move_to(assignment.meeting_folder);
-  backends.prepare(layout, lifeline);
+  backends.prepare(layout, link);
   if (layout.transport == TransportKind::nccl && backends.shares_cards()) {
     report.notes = {"processes shared a card, so NCCL used sockets, not NVLink or InfiniBand"};
   }
   if (rank >= layout.world()) return;
 
-  const Seed seed = make_seed(scenario.workload, scenario.seed_dir);
+  const SeedData seed = make_seed(scenario.workload, scenario.seed_dir);
   Job job(scenario.workload, seed, *one, assignment.leg, checkpoint_in(assignment.trace_folder));
-  FaultPlan faults(job, parse_faults(assignment.faults), assignment.interleaving);
+  PlantedFaults faults(job, parse_faults(assignment.faults), assignment.interleaving);
   TraceWriter trace(trace_in(assignment.trace_folder, job.leg, rank), to_json(job.layout));
-  const RecordedRank body{job, trace, faults, assignment.checked_steps,
-                          [&] { lifeline.note_progress(); }};
+  const TracedRank body{job, trace, faults, assignment.checked_steps,
+                        [&] { link.note_progress(); }};
   try {
-    backends.run_rank(job.layout, assignment.interleaving, assignment.threads, lifeline, body);
+    backends.run_rank(job.layout, assignment.interleaving, assignment.threads, link, body);
     trace.complete();
   } catch (const Halted&) {
     trace.halt();
@@ -51,19 +51,19 @@ void run_rank(const Assignment& assignment, int rank, Backends& backends, Lifeli
   report.struck = faults.struck();
 }
 
-int serve(Lifeline& lifeline, const Place& place) {
+int serve(SupervisorLink& link, const Place& place) {
   Backends backends(place);
   while (true) {
-    const auto task = lifeline.next_task();
+    const auto task = link.next_task();
     if (const auto* dismissal = std::get_if<Dismissal>(&task)) return dismissal->exit_status;
     const auto& assignment = std::get<Assignment>(task);
     Report report;
     try {
-      run_rank(assignment, place.rank, backends, lifeline, report);
+      run_rank(assignment, place.rank, backends, link, report);
     } catch (const std::exception& error) {
       report.error = in_one_line(error);
     }
-    lifeline.report(report);
+    link.report(report);
     backends.disconnect();
   }
 }
@@ -82,8 +82,8 @@ std::optional<int> try_to_serve(int rank, const Invitation& invitation) {
       return dismissal->exit_status;
     if (!std::holds_alternative<Welcome>(messages.front())) break;
     const Welcome welcome = std::get<Welcome>(messages.front());
-    Lifeline lifeline(std::move(link), welcome, std::move(messages));
-    return serve(lifeline, welcome.place);
+    SupervisorLink supervisor(std::move(link), welcome, std::move(messages));
+    return serve(supervisor, welcome.place);
   }
   return std::nullopt;
 }

@@ -2,8 +2,8 @@
 #include <cmath>
 
 #include "compare/same_bits.h"
-#include "harness/engine.h"
-#include "harness/judge.h"
+#include "harness/candidates/engine.h"
+#include "harness/expected/judge.h"
 #include "harness/processes/own_processes.h"
 #include "scenarios/seed_folder.h"
 #include "tests/support.h"
@@ -69,7 +69,7 @@ class TamperedRun : public testing::Test {
   }
 
   Scenario scenario;
-  Seed seed = make_seed(scenario.workload, scenario.seed_dir);
+  SeedData seed = make_seed(scenario.workload, scenario.seed_dir);
   ThreadPool pool{1};
   Oracle oracle{scenario.workload, seed, {Dtype::fp32}, {1, 8}, pool};
 };

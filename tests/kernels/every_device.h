@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "harness/backends.h"
+#include "harness/ranks/backends.h"
 #include "reference/operations.h"
 #include "tests/support.h"
 

@@ -1,7 +1,7 @@
 // NVIDIA's real libraries, as far as they answer without a GPU.
 #include <cublas_v2.h>
 
-#include "kernels/cuda/late_library.h"
+#include "kernels/cuda/dlopen_library.h"
 #include "tests/support.h"
 
 namespace parity {

@@ -1,7 +1,7 @@
 // How much memory the engine holds, on a device that only counts it.
 #include <fmt/core.h>
 
-#include "parallel/trainer.h"
+#include "parallel/training_loop.h"
 #include "scenarios/seed_folder.h"
 #include "tests/support.h"
 
@@ -51,7 +51,7 @@ class FirstRank final : public Communicator {
 Footprints footprints(const std::string& layout, std::vector<std::string> sets) {
   sets.emplace_back("training.steps=2");
   const Scenario scenario = small_scenario({sets, {layout}});
-  const Seed seed = make_seed(scenario.workload, std::nullopt);
+  const SeedData seed = make_seed(scenario.workload, std::nullopt);
   CountingDevice device;
   FirstRank communicator;
   Observer nobody;

@@ -2,7 +2,7 @@
 
 #include "parallel/schedule/generators.h"
 #include "parallel/schedule/passes.h"
-#include "scenarios/obstacles.h"
+#include "scenarios/layout_constraints.h"
 #include "tests/property.h"
 
 namespace parity {

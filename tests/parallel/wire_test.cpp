@@ -1,6 +1,6 @@
 #include <future>
 
-#include "harness/backends.h"
+#include "harness/ranks/backends.h"
 #include "parallel/comm/over_wire.h"
 #include "parallel/ring.h"
 #include "tests/support.h"

@@ -32,7 +32,7 @@ class PyTorchFixture : public testing::TestWithParam<std::string> {
 
   Scenario scenario = read_scenario(test_data("pytorch/" + GetParam() + ".toml"));
   const Workload& workload = scenario.workload;
-  Seed seed = make_seed(workload, scenario.seed_dir);
+  SeedData seed = make_seed(workload, scenario.seed_dir);
   SafetensorsFile expected_file{test_data("pytorch/" + GetParam() + ".safetensors")};
 };
 

@@ -1,5 +1,5 @@
+#include "scenarios/layout_constraints.h"
 #include "scenarios/nearest_layout.h"
-#include "scenarios/obstacles.h"
 #include "tests/property.h"
 
 namespace parity {

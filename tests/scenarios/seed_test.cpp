@@ -33,12 +33,12 @@ class SeedFolder : public testing::Test {
 
   TempFolder folder;
   Workload workload = small_scenario({}).workload;
-  Seed seed = make_seed(workload, std::nullopt);
+  SeedData seed = make_seed(workload, std::nullopt);
 };
 
 TEST_F(SeedFolder, GivesBackTheModelWeightsAndBatches) {
   const Scenario scenario = reopen();
-  const Seed read = make_seed(scenario.workload, scenario.seed_dir);
+  const SeedData read = make_seed(scenario.workload, scenario.seed_dir);
   EXPECT_EQ(scenario.workload.model, workload.model);
   EXPECT_TRUE(read.weights == seed.weights);
   EXPECT_EQ(read.batches->train(6, {3, 4}).labels, seed.batches->train(6, {3, 4}).labels);

@@ -1,7 +1,7 @@
 // The engine on the CUDA device, as far as only the stand-ins can show it.
-#include "harness/backends.h"
+#include "harness/ranks/backends.h"
 #include "kernels/cuda/cuda_device.h"
-#include "parallel/trainer.h"
+#include "parallel/training_loop.h"
 #include "scenarios/seed_folder.h"
 #include "tests/stand_ins/machine.h"
 #include "tests/support.h"
@@ -39,7 +39,7 @@ class WaitCounter final : public DeviceDecorator {
 
 TEST(CudaEngine, WaitsForTheDeviceOnlyAtTheEndOfAStep) {
   const Scenario scenario = small_scenario({{"training.steps=3"}, {"microbatches=2"}});
-  const Seed seed = make_seed(scenario.workload, std::nullopt);
+  const SeedData seed = make_seed(scenario.workload, std::nullopt);
   const auto card = open_cuda_device(0);
   WaitCounter device(*card);
   Alone alone;

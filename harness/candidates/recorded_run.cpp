@@ -1,0 +1,162 @@
+#include "harness/candidates/recorded_run.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/core.h>
+#include <nlohmann/json.hpp>
+
+#include "compare/curve_rules.h"
+#include "core/text.h"
+
+namespace parity {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+bool is_resumed(const Path& file) { return file.filename().string().starts_with("resumed_"); }
+
+bool is_hdf5(const Path& file) {
+  if (!std::filesystem::is_regular_file(file)) return false;  // a pipe can be read only once
+  std::string start(4, '\0');
+  open_for_reading(file).read(start.data(), std::ssize(start));
+  return start == "\x89HDF";
+}
+
+// Of a curve that was logged in bf16, and else none.
+Curve bf16_spacings(const Curve& curve) {
+  Curve spacings;
+  for (const auto& [step, value] : curve) {
+    if (!std::isnormal(value)) continue;
+    if (round_to(Dtype::bf16, value) != value) return {};
+    spacings[step] = std::ldexp(2 * unit_roundoff(Dtype::bf16), std::ilogb(value));
+  }
+  return spacings;
+}
+
+[[noreturn]] void reject_layout(const Path& where) {
+  throw InputError({where.string(), "the trace's layout is damaged", "record the run again"});
+}
+
+Json layout_in(const Trace& trace, const Path& where) {
+  const std::string text = trace.layout_json();
+  Json json = Json::parse(text.size() < 65536 ? text : "", nullptr, /*allow_exceptions=*/false);
+  if (!json.is_object() || !json.value("dtype", Json("")).is_string()) reject_layout(where);
+  return json;
+}
+
+Layout engine_layout(const Json& json, const Path& where) {
+  Layout layout{.recompute = json.value("recompute", Json()) == true,
+                .exact = json.value("exact", Json()) == true};
+  double product = 1;
+  for (const auto& [key, field] : {std::pair{"pp", &Layout::pp},
+                                   {"dp", &Layout::dp},
+                                   {"fsdp", &Layout::fsdp},
+                                   {"cp", &Layout::cp},
+                                   {"tp", &Layout::tp},
+                                   {"microbatches", &Layout::microbatches}}) {
+    const Json count = json.value(key, Json(1));
+    if (!count.is_number_unsigned() && count != 1) reject_layout(where);
+    product *= count.get<double>();
+    if (product < 1 || product > 1 << 28) reject_layout(where);
+    layout.*field = count;
+  }
+  const auto dtype = dtype_named(json.value("dtype", ""));
+  if (!dtype || dtype > Dtype::bf16) reject_layout(where);
+  layout.dtype = *dtype;
+  return layout;
+}
+
+Case engine_case_of(const Trace& trace, std::vector<Path> files, const Path& where) {
+  Case one{.layout = engine_layout(layout_in(trace, where), where)};
+  std::erase_if(files, std::not_fn(is_resumed));
+  if (files.empty()) return one;
+  const Trace resumed(files);
+  const std::set<int> steps = resumed.steps();
+  if (!steps.empty())
+    one.resume = {*steps.begin() - 1, engine_layout(layout_in(resumed, where), where)};
+  return one;
+}
+
+}  // namespace
+
+std::vector<Path> traces_in(const Path& folder) {
+  std::vector<Path> files;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    std::string name = entry.path().stem();
+    if (is_resumed(name)) name.erase(0, name.find('_') + 1);
+    const bool of_rank =
+        name.starts_with("rank") && name.find_first_not_of("0123456789", 4) == std::string::npos;
+    if (entry.path().extension() == ".h5" && (of_rank || name == "trace")) files.push_back(entry);
+  }
+  std::ranges::sort(files, {}, [](const Path& file) {
+    return std::tuple(is_resumed(file), file.native().size(), file);
+  });
+  return files;
+}
+
+void require_numbering(const Log& log, const Location& where, Numbering other) {
+  if (log.numbering == other) return;
+  const bool entries = log.numbering == Numbering::entries || other == Numbering::entries;
+  const char* cause = entries ? "one side counts what was logged, and the other training steps"
+                              : "one side counts steps from 0, and the other from 1";
+  const char* remedy = entries ? "name a column of steps with --column step=NAME, or give "
+                                 "--first-step if every step was logged"
+                               : "give --first-step 0 if the log's step 0 is the first that "
+                                 "trains, and else --first-step 1";
+  throw InputError(
+      {where, cause,
+       fmt::format("{}; compare also has --run-column and --run-first-step, for the runs alone",
+                   remedy)});
+}
+
+RecordedRun::RecordedRun(const Path& where, const LogOptions& options)
+    : path(where), first_file(where) {
+  const bool is_folder = std::filesystem::is_directory(where);
+  if (!is_folder && !is_hdf5(where)) {
+    log = read_log(where, options);
+    if (options.first_step) log.numbering = Numbering::steps;
+    return;
+  }
+  const std::vector<Path> files = is_folder ? traces_in(where) : std::vector{where};
+  if (files.empty()) {
+    throw InputError({where.string(), "this folder has no trace.h5 and no rank0.h5",
+                      "give the folder that PARITY_TRACE named, or a log file"});
+  }
+  first_file = files.front();
+  trace = std::make_unique<Trace>(files);
+  const auto ranks = trace->outside_ranks();
+  if (ranks && ranks != std::ssize(files)) {
+    throw InputError({where.string(),
+                      fmt::format("the run had {}, and this holds the traces of {}",
+                                  counted(*ranks, "rank"), files.size()),
+                      "gather the files of all the ranks in one folder, and give that"});
+  }
+  const Json layout = layout_in(*trace, where);
+  layout_json = layout.dump(-1, ' ', false, Json::error_handler_t::replace);
+  dtype = dtype_named(layout.value("dtype", ""));
+  if (dtype > Dtype::bf16) dtype.reset();
+  if (!ranks) engine_case = engine_case_of(*trace, files, where);
+  log = {.format = fmt::format("trace of {}, in {}", ranks ? "a recorded trainer" : "the engine",
+                               counted(std::ssize(files), "file")),
+         .curves = LoggedCurves(*trace).curves()};
+  for (const Metric metric : kMetrics) log.units[metric] = bf16_spacings(log.curves[metric]);
+  if (!trace->complete()) log.notes.emplace_back("the run did not reach its end");
+}
+
+bool RecordedRun::is_same_as(const RecordedRun& other) const {
+  std::error_code not_files;
+  const bool same_file = std::filesystem::equivalent(first_file, other.first_file, not_files);
+  return same_file && (trace || log.curves[Metric::loss] == other.log.curves[Metric::loss]);
+}
+
+std::vector<Finding> RecordedRun::products_outside(Dtype widest, Dtype narrowest) const {
+  if (engine_case || !dtype || (widest <= dtype && dtype <= narrowest)) return {};
+  const std::string message = fmt::format(
+      "the trainer multiplies in {}, but the run is judged as {}; if that is meant, change the "
+      "dtype or trainer.narrowest",
+      name_of(*dtype), name_of(widest));
+  return {{{Check::dtype, 1}, {message}}};
+}
+
+}  // namespace parity

@@ -1,0 +1,167 @@
+#include "harness/candidates/trainer_command.h"
+
+#include <csignal>
+
+#include <fmt/format.h>
+
+#include "core/child_process.h"
+#include "core/text.h"
+#include "harness/candidates/recorded_run.h"
+#include "harness/expected/judge.h"
+
+namespace parity {
+namespace {
+
+using namespace std::chrono_literals;
+namespace fs = std::filesystem;
+
+// Enough to reach past the summary that torchrun prints after an error.
+constexpr Index kLastLines = 40;
+
+// Gives how it broke down, if it did.
+std::optional<std::string> run_command(Command command, double timeout) {
+  command.arguments.insert(command.arguments.begin(), {own_program(), std::string(kReapCommand)});
+  ChildProcess reaper(command);
+  if (reaper.wait(std::chrono::duration_cast<std::chrono::milliseconds>(
+          std::chrono::duration<double>(timeout)))) {
+    return reaper.succeeded() ? std::nullopt : std::optional("the trainer " + reaper.fate());
+  }
+  reaper.signal(SIGTERM);
+  reaper.wait(60s);
+  return fmt::format("the trainer was ended after {:g} s; raise trainer.timeout if it is only slow",
+                     timeout);
+}
+
+// A log outside the case's folder is the user's, so it cannot be removed before a run.
+class EarlierLog {
+ public:
+  explicit EarlierLog(const std::optional<Path>& path) {
+    if (!path || !fs::is_regular_file(*path) || fs::is_empty(*path)) return;
+    path_ = *path;
+    written_ = fs::last_write_time(path_);
+    size_ = fs::file_size(path_);
+    start_ = start();
+  }
+
+  void require_replaced() const {
+    if (!fs::exists(path_)) return;
+    const bool appended = fs::file_size(path_) > size_ && start() == start_;
+    if (!appended && fs::last_write_time(path_) != written_) return;
+    throw InputError({path_.string(), "this log still holds what was in it before the trainer ran",
+                      "put {out} in trainer.log and in the command, so that each run has its own"});
+  }
+
+ private:
+  std::string start() const {
+    std::string bytes(std::min<std::uintmax_t>(size_, 65536), '\0');
+    open_for_reading(path_).read(bytes.data(), std::ssize(bytes));
+    return bytes;
+  }
+
+  Path path_;
+  fs::file_time_type written_;
+  std::uintmax_t size_ = 0;
+  std::string start_;
+};
+
+class TrainerRun {
+ public:
+  TrainerRun(const RunSpec& spec, const TrainerSetup& setup, Oracle& oracle)
+      : spec_(spec),
+        trainer_(spec.scenario.trainer.value()),
+        setup_(setup),
+        oracle_(oracle),
+        folder_(fs::absolute(spec.folder)),
+        placeholders_(spec.scenario.workload.training, spec.one.layout,
+                      fs::absolute(setup.seed_dir), folder_) {}
+
+  CaseResult run(std::set<Path>& files) {
+    make_folder(folder_);
+    // Nothing of an earlier run may stand in for what this one fails to write.
+    for (const Path& stale : traces_in(folder_)) fs::remove(stale);
+    fs::remove(output());
+    const std::optional<Path> log = log_file();
+    if (log && log->lexically_normal().parent_path() == folder_.lexically_normal())
+      fs::remove(*log);
+    const EarlierLog earlier(log);
+
+    result_.error = run_command(command(), trainer_.timeout);
+    const std::vector<Path> traces = traces_in(folder_);
+    files.insert(traces.begin(), traces.end());
+    try {
+      if (!log) {
+        judge_traces(traces);
+      } else {
+        earlier.require_replaced();
+        judge_log(RecordedRun(*log, setup_.log_options).log, log->string(),
+                  trainer_.precision(spec_.one.layout), oracle_, result_);
+      }
+    } catch (const InputError& error) {
+      if (!result_.error) result_.error = in_one_line(error);
+    }
+    if (result_.error) result_.output = last_lines(output(), kLastLines);
+    for (const std::string& key : placeholders_.unused_keys()) {
+      result_.judgement.note(fmt::format(
+          "the command has no {{{0}}}, so the trainer was not told the layout's {0}", key));
+    }
+    return std::move(result_);
+  }
+
+ private:
+  Path output() const { return folder_ / "output.log"; }
+
+  std::optional<Path> log_file() {
+    if (!trainer_.log) return std::nullopt;
+    result_.evidence = Evidence::curves;
+    result_.checked_steps.clear();
+    return trainer_.log == TrainerConfig::kOutput
+               ? output()
+               : trainer_.folder / placeholders_.fill(*trainer_.log);
+  }
+
+  Command command() {
+    Command command{.output = output(), .folder = trainer_.folder};
+    for (const std::string& word : trainer_.command)
+      command.arguments.push_back(placeholders_.fill(word));
+    command.extra_environment = {
+        {"PARITY_TRACE", trainer_.log ? "" : folder_.string()},
+        {"PARITY_STEPS", fmt::format("{}", fmt::join(spec_.checked_steps, ","))}};
+    return command;
+  }
+
+  void judge_traces(const std::vector<Path>& files) {
+    if (files.empty()) {
+      throw InputError({folder_.string(), "the trainer recorded no trace",
+                        "add parity.Recorder to it, or set trainer.log to judge its log"});
+    }
+    const RecordedRun run(folder_, {});
+    const Trace& trace = *run.trace;
+    const Layout& layout = spec_.one.layout;
+    if (const int ranks = trace.outside_ranks().value_or(0); ranks != layout.world()) {
+      throw InputError({folder_.string(),
+                        fmt::format("the layout has {}, but the trainer recorded a run of {}",
+                                    counted(layout.world(), "rank"), ranks),
+                        "start {world} processes in trainer.command"});
+    }
+    const Dtype precision = trainer_.precision(layout);
+    judge_trace(trace, {spec_.one, precision}, oracle_, result_,
+                run.products_outside(layout.dtype, precision));
+  }
+
+  const RunSpec& spec_;
+  const TrainerConfig& trainer_;
+  const TrainerSetup& setup_;
+  Oracle& oracle_;
+  Path folder_;
+  Placeholders placeholders_;
+  CaseResult result_{.checked_steps = spec_.checked_steps};
+};
+
+}  // namespace
+
+CaseResult run_trainer(const RunSpec& spec, const TrainerSetup& setup, Oracle& oracle,
+                       std::set<Path>& files) {
+  return TrainerRun(spec, setup, oracle).run(files);
+}
+
+}  // namespace parity

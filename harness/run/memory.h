@@ -1,0 +1,24 @@
+#pragma once
+
+#include "scenarios/scenario.h"
+
+namespace parity {
+
+// How much of a scenario may be under way at once.
+struct MemoryBudget {
+  int jobs = 1;
+  std::size_t remembered_passes = 0;
+};
+
+// Estimates what the scenario needs, and runs as many of `jobs` at once as fit in `available`
+// bytes. Where not even one does, it throws InputError before anything has been allocated.
+MemoryBudget budget_memory(const Scenario& scenario, int jobs, double available,
+                           bool starts_processes = true);
+
+// The same for a plan, which also has to count its bytes in 64 bits.
+void require_room_for_plan(const Scenario& scenario, double available);
+
+// The same for writing its seed folder.
+void require_memory_for_seed(const Scenario& scenario, double available);
+
+}  // namespace parity

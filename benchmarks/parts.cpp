@@ -1,8 +1,8 @@
 // Google Benchmark cases for the kernels, the collectives, a training step and the comparator.
 #include <benchmark/benchmark.h>
 
-#include "compare/tensor_rules.h"
-#include "compare/update_rule.h"
+#include "compare/rules/tensor.h"
+#include "compare/rules/update.h"
 #include "core/machine.h"
 #include "kernels/cpu/cpu_device.h"
 #include "kernels/limbs.h"
@@ -137,7 +137,7 @@ void fp64_reference(State& state, const char* preset) {
   const Training training(preset, "dtype=fp64");
   ThreadPool pool(usable_cores());
   while (state.KeepRunning())
-    reference::train(training.scenario.workload, training.seed, Dtype::fp64, {}, pool);
+    reference::train(training.scenario.workload, training.seed, Precision::fp64, {}, pool);
   training.count_tokens(state);
 }
 
@@ -145,7 +145,8 @@ void tensor_rules(State& state) {
   const Assembled c{{1, Kind::gradient, "w"}, noise({kUnits, kHidden})};
   while (state.KeepRunning()) {
     Judgement judgement;
-    judge_tensor(c, calibrate({c.key, Dtype::fp32, c.array.shape}, Dtype::fp32, c.array, c.array),
+    judge_tensor(c,
+                 calibrate({c.key, Dtype::fp32, c.array.shape}, Precision::fp32, c.array, c.array),
                  judgement);
   }
   count(state, "elements", kUnits * kHidden);
@@ -153,11 +154,11 @@ void tensor_rules(State& state) {
 
 void update_rule(State& state) {
   const Assembled x{{1, Kind::weight, "w"}, noise({kUnits, kHidden})};
-  const OptimizerState unchanged{x, x, x};
-  const UpdateSpec spec{.beta1 = 0.9, .beta2 = 0.95, .eps = 1e-8, .clip_norm = 1};
+  const Transition unchanged{x.array, {x, x, x}, {x, x, x}};
+  const AdamWStep spec{.beta1 = 0.9, .beta2 = 0.95, .eps = 1e-8, .clip_norm = 1};
   while (state.KeepRunning()) {
     Judgement judgement;
-    judge_update(spec, x.array, unchanged, unchanged, judgement);
+    judge_update(spec, unchanged, judgement);
   }
   count(state, "elements", kUnits * kHidden);
 }

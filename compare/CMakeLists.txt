@@ -1,5 +1,7 @@
 parity_library(compare
-  SOURCES assembly.cpp baseline_rules.cpp coverage.cpp curve_rules.cpp diagnosis.cpp distance.cpp
-          finding.cpp gradient_rules.cpp judgement.cpp log_rules.cpp patterns.cpp protocol.cpp
-          result.cpp same_bits.cpp state_chain.cpp tensor_rules.cpp update_rule.cpp
+  SOURCES as_recorded.cpp assembly.cpp baseline.cpp coverage.cpp curve_band.cpp diagnosis.cpp
+          distance.cpp finding.cpp judge.cpp judgement.cpp logged_curves.cpp paired_curves.cpp
+          patterns.cpp result.cpp same_bits.cpp step_judge.cpp
+          rules/bits.cpp rules/curves.cpp rules/gradients.cpp rules/protocol.cpp
+          rules/state_chain.cpp rules/tensor.cpp rules/update.cpp
   USES trace)

@@ -1,6 +1,7 @@
 #include "compare/assembly.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include <fmt/core.h>
 
@@ -179,6 +180,32 @@ std::optional<Assembled> StepRecord::values(const TensorSpec& spec) {
   return tensor;
 }
 
+bool StepRecord::has_values(Kind kind) const {
+  const auto first = index_.lower_bound({step_, kind});
+  return first != index_.end() && first->first.kind == kind && first->second.front().position;
+}
+
+std::optional<double> StepRecord::norm(TensorSpec spec) {
+  if (!index_.contains(spec.key)) return std::nullopt;
+  spec.dtype = index_.at(spec.key).front().dtype;
+  const auto parts = parts_of(spec);
+  if (!parts) return std::nullopt;
+  double sum = 0;
+  for (const StoredPiece* piece : *parts) {
+    const auto squares = trace_.squares(*piece);
+    if (!squares || piece->terms > 1) return std::nullopt;
+    sum += *squares;
+  }
+  return std::sqrt(sum);
+}
+
+std::vector<int> StepRecord::ranks_not_finite(const TensorKey& key) const {
+  if (!index_.contains(key)) return {};
+  return ranks_of(index_.at(key), [&](const StoredPiece& piece) {
+    return !std::isfinite(trace_.squares(piece).value_or(0));
+  });
+}
+
 void StepRecord::require_ranks(int world) {
   std::set<int> silent;
   for (int rank = 0; rank < world; ++rank) silent.insert(rank);
@@ -191,10 +218,11 @@ void StepRecord::require_ranks(int world) {
   judgement_.fail({subject, {describe_ranks(ranks) + " recorded no tensor in this step", ranks}});
 }
 
-void StepRecord::reject_unexpected(const std::function<bool(Kind)>& among) {
+void StepRecord::reject_unexpected(std::string_view expected,
+                                   const std::function<bool(Kind)>& among) {
   for (const auto& [key, pieces] : index_) {
     if (inspected_.contains(key) || !among(key.kind)) continue;
-    fail(Check::shape, key, "was recorded, but the model has no such tensor",
+    fail(Check::shape, key, fmt::format("was recorded, but {} has no such tensor", expected),
          ranks_of(pieces, [](const StoredPiece& /*piece*/) { return true; }));
   }
 }

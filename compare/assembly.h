@@ -12,6 +12,8 @@ struct TensorSpec {
   TensorKey key;
   Dtype dtype = Dtype::fp32;
   Shape shape;
+  Role role = Role::weight;
+  int place = 0;  // in the forward pass
 };
 
 // A global tensor, put together from its pieces.
@@ -30,19 +32,23 @@ class StepRecord {
  public:
   StepRecord(const Trace& trace, int step, Judgement& judgement);
 
+  int step() const { return step_; }
   const PieceIndex& index() const { return index_; }
+  bool has_values(Kind kind) const;
 
   // Both are empty, after a finding, unless the pieces make up the whole tensor.
   std::optional<std::uint64_t> hash(const TensorSpec& spec);
   std::optional<Assembled> values(const TensorSpec& spec);
 
+  // These two need no values. The first is empty where the trace does not tell it.
+  std::optional<double> norm(TensorSpec spec);
+  std::vector<int> ranks_not_finite(const TensorKey& key) const;
+
   // A rank that holds only replicas would leave no hole.
   void require_ranks(int world);
 
   // Reports the tensors that nobody has asked for.
-  void reject_unexpected(const std::function<bool(Kind)>& among = [](Kind /*kind*/) {
-    return true;
-  });
+  void reject_unexpected(std::string_view expected, const std::function<bool(Kind)>& among);
 
  private:
   using Parts = std::vector<const StoredPiece*>;  // one piece of each set of replicas

@@ -20,7 +20,7 @@ Phase phase_of(const Subject& subject) {
   if (*subject.kind == Kind::validation_activation) return Phase::validation;
   if (*subject.kind == Kind::gradient) return Phase::gradients;
   if (!is_state(*subject.kind)) return Phase::pass;
-  return *subject.kind < Kind::activation ? Phase::start : Phase::update;
+  return is_start(*subject.kind) ? Phase::start : Phase::update;
 }
 
 constexpr double kFactorTolerance = 0.01;

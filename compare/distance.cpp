@@ -4,8 +4,9 @@
 #include <cmath>
 
 #include "compare/assembly.h"
+#include "compare/logged_curves.h"
+#include "compare/rules/tensor.h"
 #include "compare/same_bits.h"
-#include "compare/tensor_rules.h"
 
 namespace parity {
 namespace {
@@ -49,11 +50,9 @@ void for_each_distance(const Trace& run, const Trace& other, const DistanceVisit
       if (!visit(step, name_of(key.kind), distance)) return;
     }
   }
-  Curves curves;
-  for (const LoggedValue& one : other.logged_values()) curves[one.metric][one.step] = one.value;
+  Curves curves = log_of(other).curves;
   for (const auto& [step, rank, metric, value] : run.logged_values()) {
-    if (!visit(step, name_of(metric), relative_error({&value, 1}, {&curves[metric][step], 1})))
-      return;
+    if (!visit(step, name_of(metric), relative_error(value, curves[metric][step]))) return;
   }
 }
 
@@ -70,7 +69,8 @@ Distances distances_between(const Trace& run, const Trace& other) {
 
 Change change_from(const Trace& other, const Trace& run, const Distances& round_off) {
   if (!run.complete()) return Change::beyond;
-  if (!first_difference(run, other, "")) return Change::none;
+  if (!first_difference(Run{log_of(run), &run}, Run{log_of(other), &other}, ""))
+    return Change::none;
   bool is_close = true;
   for_each_distance(run, other, [&](int step, std::string_view kind, double distance) {
     const auto allowed = round_off.find({step, kind});

@@ -18,21 +18,18 @@ Subject subject_of(Check check, const TensorKey& key) {
 }
 
 std::string describe(const TensorKey& key) {
-  constexpr std::array<std::string_view, kKindNames.size()> kPhrases{
-      "{} at the start of the step",
-      "exp_avg of {} at the start of the step",
-      "exp_avg_sq of {} at the start of the step",
-      "the output of {}",
-      "the gradient of the output of {}",
-      "the gradient of {}",
-      "{} after the update",
-      "exp_avg of {} after the update",
-      "exp_avg_sq of {} after the update",
-      "the output of {} on validation batch {}"};
-  if (key.kind == Kind::activation && key.occurrence > 0)
-    return "the recomputed output of " + key.name;
-  return fmt::format(fmt::runtime(kPhrases.at(static_cast<int>(key.kind))), key.name,
-                     key.occurrence);
+  if (is_state(key.kind)) {
+    const std::size_t slot = slot_of(key.kind);
+    const std::string owner =
+        slot == kWeightSlot ? "" : fmt::format("{} of ", name_of(kSlots.at(slot).end));
+    return owner + key.name +
+           (is_start(key.kind) ? " at the start of the step" : " after the update");
+  }
+  if (key.kind == Kind::gradient) return "the gradient of " + key.name;
+  if (key.kind == Kind::activation_gradient) return "the gradient of the output of " + key.name;
+  if (key.kind == Kind::validation_activation)
+    return fmt::format("the output of {} on validation batch {}", key.name, key.occurrence);
+  return (key.occurrence > 0 ? "the recomputed output of " : "the output of ") + key.name;
 }
 
 double Measurement::share() const {

@@ -44,14 +44,16 @@ enum class Rule : std::uint8_t {
   final_weights,
   running_mean,
   bits,
+  bias,
+  norm,
 };
 
 inline constexpr std::array<std::string_view, 14> kCheckNames{
     "loss",    "grad_norm", "val_loss", "activation", "gradient", "update",   "state",
     "replica", "missing",   "dtype",    "shape",      "protocol", "deadlock", "determinism"};
-inline constexpr std::array<std::string_view, 12> kRuleNames{
-    "tensor",   "row",       "zero",  "loss",          "scale",        "bf16_share",
-    "own_norm", "optimizer", "curve", "final_weights", "running_mean", "bits"};
+inline constexpr std::array<std::string_view, 14> kRuleNames{
+    "tensor",    "row",   "zero",          "loss",         "scale", "bf16_share", "own_norm",
+    "optimizer", "curve", "final_weights", "running_mean", "bits",  "bias",       "norm"};
 
 std::string_view name_of(Check check);
 std::string_view name_of(Rule rule);

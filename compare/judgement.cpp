@@ -1,6 +1,12 @@
 #include "compare/judgement.h"
 
+#include <algorithm>
 #include <cmath>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include "core/text.h"
 
 namespace parity {
 
@@ -37,8 +43,26 @@ void Judgement::conclude(const std::vector<NamedSize>& sizes) {
   findings_.resize(kMostFindings);
 }
 
+bool Judgement::has(Check check) const {
+  return std::ranges::any_of(findings_,
+                             [&](const Finding& one) { return one.subject.check == check; });
+}
+
 void Judgement::doubt(std::string reason) {
   if (!doubted_) doubted_ = std::move(reason);
+}
+
+void Judgement::too_noisy(const TensorKey& key, const std::string& reason) {
+  ++noisy_.try_emplace(describe(key), Noisy{reason}).first->second.steps;
+}
+
+void Judgement::settle_noisy_tensors() {
+  for (const auto& [tensor, noisy] : std::exchange(noisy_, {})) {
+    if (!judged_.contains(tensor)) doubt(noisy.reason);
+    coverage_.left_out[fmt::format("{} at {}", tensor, counted(noisy.steps, "step"))] =
+        "its round-off is over 5% there";
+  }
+  judged_.clear();
 }
 
 std::optional<Margin> Judgement::worst_margin() const {

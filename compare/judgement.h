@@ -35,6 +35,13 @@ class Judgement {
   // Something could not be judged, so the run cannot pass. The first reason is kept.
   void doubt(std::string reason);
 
+  // A tensor is within its limit, but that limit is wide enough to hide a bug.
+  void too_noisy(const TensorKey& key, const std::string& reason);
+  void not_too_noisy(const TensorKey& key) { judged_.insert(describe(key)); }
+  // After the last step. Such a tensor is left out if another step has judged it, and else in
+  // doubt.
+  void settle_noisy_tensors();
+
   // Something that a reader of the verdict should know.
   void note(std::string text) { notes_.push_back(std::move(text)); }
 
@@ -44,6 +51,8 @@ class Judgement {
   Coverage& coverage() { return coverage_; }
   const Coverage& coverage() const { return coverage_; }
   const std::vector<Finding>& findings() const { return findings_; }
+  Index count() const { return std::ssize(findings_) + findings_omitted_; }
+  bool has(Check check) const;
   Index findings_omitted() const { return findings_omitted_; }
   const std::map<Rule, Margin>& margins() const { return margins_; }
   std::optional<Margin> worst_margin() const;
@@ -51,12 +60,19 @@ class Judgement {
   const std::vector<std::string>& notes() const { return notes_; }
 
  private:
+  struct Noisy {
+    std::string reason;
+    Index steps = 0;
+  };
+
   std::vector<Finding> findings_;
   Index findings_omitted_ = 0;
   std::map<Rule, Margin> margins_;
   std::optional<std::string> doubted_;
   std::vector<std::string> notes_;
   Coverage coverage_;
+  std::map<std::string, Noisy> noisy_;  // both by description
+  std::set<std::string> judged_;
 };
 
 }  // namespace parity

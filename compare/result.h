@@ -49,7 +49,8 @@ struct CaseResult {
   std::string output;                  // the last lines of a trainer that broke down
   Evidence evidence = Evidence::tensors;
   std::set<int> checked_steps;
-  std::optional<int> suspect_step;  // an unchecked one that ought to be checked
+  std::set<int> moving_steps;  // that change a weight
+  std::set<int> idle_steps;    // that leave a trained weight and its optimizer state as they were
   Curves curves;
   Curves reference_curves;
   Curves limits;                        // relative to those
@@ -113,7 +114,8 @@ struct History {
 struct ScenarioMark {
   std::string path;
   std::uint64_t seed = 0;
-  std::string hash;  // of all that decides its cases' verdicts
+  std::string hash;     // of all that decides its cases' verdicts
+  std::string trainer;  // a hash of the trainer's files and environment, if there is one
 };
 
 struct MatrixShard {

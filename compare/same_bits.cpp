@@ -1,148 +1,77 @@
 #include "compare/same_bits.h"
 
 #include <algorithm>
-#include <bit>
-#include <set>
 
 #include <fmt/core.h>
+
+#include "compare/judge.h"
 
 namespace parity {
 namespace {
 
-// What each rank has of something that both runs record: a hash, or a number's bits.
-using BitsByRank = std::map<int, std::uint64_t>;
-
-struct InFlow {
-  std::pair<Kind, int> order;
-  TensorKey key;
-
-  friend auto operator<=>(const InFlow&, const InFlow&) = default;
-};
-
-// The backward pass goes through the blocks from the last, and recomputes each just before.
-InFlow in_flow(const Piece& piece) {
-  const Kind kind = piece.key.kind;
-  const bool backward = kind == Kind::activation_gradient || kind == Kind::gradient ||
-                        (kind == Kind::activation && piece.key.occurrence > 0);
-  return {backward ? std::pair(Kind::gradient, -piece.place) : std::pair(kind, piece.place),
-          piece.key};
-}
-
-bool has_pass(const PieceIndex& index) {
-  return std::ranges::any_of(index, [](const auto& entry) { return !is_state(entry.first.kind); });
-}
-
-std::map<InFlow, BitsByRank> bits_of(const PieceIndex& index, bool with_pass) {
-  std::map<InFlow, BitsByRank> bits;
-  for (const auto& [key, pieces] : index) {
-    if (!with_pass && !is_state(key.kind)) continue;
-    BitsByRank& by_rank = bits[in_flow(*std::ranges::min_element(pieces, {}, &Piece::place))];
-    for (const StoredPiece& piece : pieces) by_rank[piece.rank] += piece.hash;
-  }
-  return bits;
-}
-
-std::map<InFlow, std::uint64_t> bits_of_wholes(const PieceIndex& index) {
-  std::map<InFlow, std::uint64_t> bits;
-  for (const auto& [key, pieces] : index) {
-    if (pieces.front().terms > 1) continue;
-    std::map<Box, std::uint64_t> distinct;
-    for (const StoredPiece& piece : pieces) distinct[piece.box] = piece.hash;
-    std::uint64_t& whole = bits[in_flow(*std::ranges::min_element(pieces, {}, &Piece::place))];
-    for (const auto& [box, hash] : distinct) whole += hash;
-  }
-  return bits;
-}
-
-Curves logged_in(const Trace& trace) {
-  Curves curves;
-  for (const LoggedValue& one : trace.logged_values()) curves[one.metric][one.step] = one.value;
-  return curves;
-}
-
-std::map<int, std::map<Metric, BitsByRank>> curves_of(const Trace& trace) {
-  std::map<int, std::map<Metric, BitsByRank>> curves;
-  for (const auto& [step, rank, metric, value] : trace.logged_values()) {
-    curves[step][metric][rank] = std::bit_cast<std::uint64_t>(value);
-  }
-  return curves;
-}
-
-// The keys that only one map has, or that the two give different values, in order.
-template <class Key, class Value>
-std::vector<Key> differing(const std::map<Key, Value>& a, const std::map<Key, Value>& b) {
-  std::set<Key> keys;
-  for (const auto& [key, value] : a) {
-    if (!b.contains(key) || b.at(key) != value) keys.insert(key);
-  }
-  for (const auto& [key, value] : b) {
-    if (!a.contains(key)) keys.insert(key);
-  }
-  return {keys.begin(), keys.end()};
+std::vector<Finding> findings_against(const Run& run, const Run& other, const std::string& name) {
+  SameBits expected(run, other, name);
+  CaseResult result;
+  judge(run, expected, result);
+  return result.judgement.findings();
 }
 
 }  // namespace
 
-std::optional<Finding> first_difference(const Trace& run, const Trace& other,
-                                        std::string_view other_name) {
-  const auto finding = [&](Subject subject, std::string_view what, const BitsByRank& a,
-                           const BitsByRank& b) {
-    return Finding{
-        std::move(subject),
-        {fmt::format("{} is not bit for bit that of {}", what, other_name), differing(a, b)}};
+SameBits::SameBits(const Run& run, const Run& other, std::string other_name)
+    : ExpectedAsRecorded(run, other, band_of_bits(other.log, std::move(other_name))) {}
+
+std::optional<std::vector<TensorSpec>> SameBits::begin(Pass pass, StepRecord& run) {
+  if (!has_other_ || pass == Pass::final_weights) return std::nullopt;
+  std::vector<TensorSpec> specs = tensors_of(pass, run);
+  // The terms of a sum can be compared only one by one.
+  const auto is_cut_otherwise = [&](const TensorSpec& spec) {
+    const auto own = run.index().find(spec.key);
+    const std::vector<StoredPiece>& others = pieces_.at(spec.key);
+    return own != run.index().end() &&
+           std::max(own->second.front().terms, others.front().terms) > 1 &&
+           !are_cut_alike(own->second, others);
   };
-  auto curves = curves_of(run);
-  auto other_curves = curves_of(other);
-  for (const auto& [step, logged] : other_curves) curves.try_emplace(step);
-  for (auto& [step, logged] : curves) {
-    const PieceIndex pieces = run.pieces(step);
-    const PieceIndex other_pieces = other.pieces(step);
-    const bool with_pass = has_pass(pieces) && has_pass(other_pieces);
-    auto bits = bits_of(pieces, with_pass);
-    auto other_bits = bits_of(other_pieces, with_pass);
-    if (const auto tensors = differing(bits, other_bits); !tensors.empty()) {
-      const InFlow& first = tensors.front();
-      return finding(subject_of(Check::determinism, first.key), describe(first.key), bits[first],
-                     other_bits[first]);
-    }
-    if (const auto metrics = differing(logged, other_curves[step]); !metrics.empty()) {
-      const Metric metric = metrics.front();
-      return finding({Check::determinism, step}, name_of(metric), logged[metric],
-                     other_curves[step][metric]);
-    }
-  }
-  return std::nullopt;
+  left_terms_out_ = std::erase_if(specs, is_cut_otherwise) > 0 || left_terms_out_;
+  return specs;
 }
 
-std::optional<Finding> first_difference_across_layouts(const Trace& run, const Trace& other,
-                                                       std::string_view other_name) {
-  auto in_curves = first_difference(logged_in(run), logged_in(other), other_name);
-  for (const int step : run.steps()) {
-    if (in_curves && in_curves->subject.step < step) break;
-    std::map<TensorKey, std::uint64_t> others;
-    for (const auto& [tensor, hash] : bits_of_wholes(other.pieces(step))) others[tensor.key] = hash;
-    for (const auto& [tensor, hash] : bits_of_wholes(run.pieces(step))) {
-      const auto twin = others.find(tensor.key);
-      if (twin == others.end() || twin->second == hash) continue;
-      return Finding{
-          subject_of(Check::determinism, tensor.key),
-          {fmt::format("{} is not bit for bit that of {}", describe(tensor.key), other_name)}};
-    }
-  }
-  return in_curves;
+std::optional<Bits> SameBits::bits(const TensorSpec& spec) {
+  if (!has_other_) return std::nullopt;
+  if (auto first = first_bits(spec)) return first;
+  return recorded_bits(spec, Check::determinism, "bit for bit that of " + band_.name);
 }
 
-std::optional<Finding> first_difference(const Curves& run, const Curves& other,
-                                        std::string_view other_name) {
-  std::optional<Finding> first;
+void SameBits::conclude(Judgement& judgement) const {
+  if (left_terms_out_)
+    judgement.coverage().left_out["gradients that are sums of terms"] =
+        "the runs cut them in other ways";
+}
+
+std::optional<Finding> first_difference(const Run& run, const Run& other,
+                                        const std::string& other_name) {
+  std::vector<Finding> findings = findings_against(run, other, other_name);
+  std::erase_if(findings, [](const Finding& one) { return !one.subject.site.empty(); });
   for (const Metric metric : kMetrics) {
-    const auto [here, there] = std::ranges::mismatch(run[metric], other[metric]);
-    if (here == run[metric].end() && there == other[metric].end()) continue;
-    const int step = here == run[metric].end() ? there->first : here->first;
-    if (first && first->subject.step <= step) continue;
-    first = {{Check::determinism, step},
-             {fmt::format("{} is not that of {}", name_of(metric), other_name)}};
+    const Curve& own = run.log.curves[metric];
+    const auto extra = std::ranges::find_if(
+        own, [&](const auto& point) { return !other.log.curves[metric].contains(point.first); });
+    if (extra == own.end()) continue;
+    findings.push_back(
+        {{Check::determinism, extra->first},
+         {fmt::format("the run has a {} here, and {} has none", name_of(metric), other_name)}});
   }
+  if (findings.empty()) return std::nullopt;
+  // A fault that both runs have is no difference.
+  for (const Finding& shared : findings_against(other, other, other_name)) {
+    std::erase_if(findings, [&](const Finding& one) {
+      return one.subject.step == shared.subject.step &&
+             one.explanation.message == shared.explanation.message;
+    });
+  }
+  if (findings.empty()) return std::nullopt;
+  Finding first{findings.front().subject, findings.front().explanation};
+  first.subject.check = Check::determinism;
   return first;
 }
 

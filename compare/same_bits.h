@@ -1,23 +1,25 @@
 #pragma once
 
-#include "compare/finding.h"
-#include "trace/reader.h"
+#include "compare/as_recorded.h"
 
 namespace parity {
 
-// Where two complete runs of one layout first differ in a bit, in the order in which data flows.
-// Activations and gradients count at the steps at which both have them. `other_name` is for the
-// message.
-std::optional<Finding> first_difference(const Trace& run, const Trace& other,
-                                        std::string_view other_name);
+// Expects another run's bits, in any layout: its noise is zero.
+class SameBits final : public ExpectedAsRecorded {
+ public:
+  SameBits(const Run& run, const Run& other, std::string other_name);
 
-// The same for runs in any two layouts, by whole tensors. Those that only one of them records, or
-// that are recorded as terms of a sum, do not count.
-std::optional<Finding> first_difference_across_layouts(const Trace& run, const Trace& other,
-                                                       std::string_view other_name);
+  Terms terms() const override { return {band_.name}; }
+  std::optional<std::vector<TensorSpec>> begin(Pass pass, StepRecord& run) override;
+  std::optional<Bits> bits(const TensorSpec& spec) override;
+  void conclude(Judgement& judgement) const override;
 
-// Where there are only curves.
-std::optional<Finding> first_difference(const Curves& run, const Curves& other,
-                                        std::string_view other_name);
+ private:
+  bool left_terms_out_ = false;
+};
+
+// Where a complete run first differs in a bit from another, as a `determinism` finding.
+std::optional<Finding> first_difference(const Run& run, const Run& other,
+                                        const std::string& other_name);
 
 }  // namespace parity

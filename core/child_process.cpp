@@ -14,6 +14,8 @@
 namespace parity {
 namespace {
 
+constexpr int kUnknownStatus = -1;
+
 std::vector<char*> pointers_to(std::vector<std::string>& words) {
   std::vector<char*> pointers;
   for (std::string& word : words) pointers.push_back(word.data());
@@ -75,8 +77,8 @@ bool ChildProcess::wait(std::chrono::milliseconds longest) {
   const auto deadline = std::chrono::steady_clock::now() + longest;
   while (!status_) {
     int status = 0;
-    if (waitpid(pid_, &status, WNOHANG) != 0) {
-      status_ = status;
+    if (const pid_t ended = waitpid(pid_, &status, WNOHANG); ended != 0) {
+      status_ = ended == pid_ ? status : kUnknownStatus;
     } else if (std::chrono::steady_clock::now() >= deadline) {
       return false;
     } else {
@@ -92,6 +94,7 @@ void ChildProcess::signal(int number) const {
 
 std::string ChildProcess::fate() const {
   const int status = status_.value();
+  if (status == kUnknownStatus) return "ended, and its exit status could not be read";
   if (WIFEXITED(status)) return fmt::format("exited with status {}", WEXITSTATUS(status));
   const char* name = sigabbrev_np(WTERMSIG(status));
   return fmt::format("was killed by signal {} (SIG{})", WTERMSIG(status), name ? name : "RT");

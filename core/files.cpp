@@ -6,11 +6,14 @@
 #include <system_error>
 #include <thread>
 
+#include <fcntl.h>
 #include <fmt/core.h>
 #include <iconv.h>
+#include <sys/file.h>
 #include <unistd.h>
 
 #include "core/error.h"
+#include "core/hash.h"
 #include "core/text.h"
 
 namespace parity {
@@ -68,6 +71,15 @@ std::string read_text(const Path& path) {
   return text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text;
 }
 
+std::uint64_t hash_file(std::uint64_t hash, const Path& path) {
+  std::ifstream file(path, std::ios::binary);
+  std::string block(1 << 16, '\0');
+  while (file.read(block.data(), std::ssize(block)).gcount() > 0) {
+    hash = hash_more(hash, std::string_view(block).substr(0, file.gcount()));
+  }
+  return hash;
+}
+
 std::string last_lines(const Path& file, std::int64_t most) {
   constexpr std::int64_t kMostBytes = 8192;
   std::ifstream in = open_for_reading(file);
@@ -119,6 +131,22 @@ ScratchFolder::ScratchFolder(Path path) : path_(std::move(path)) {
 ScratchFolder::~ScratchFolder() {
   std::error_code ignored;
   std::filesystem::remove_all(path_, ignored);
+}
+
+FolderLock::FolderLock(Path folder) : folder_(std::move(folder)), was_there_(appears(folder_)) {
+  make_folder(folder_);
+  descriptor_ = open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  // Some cluster file systems have no locks, which is no reason to stop.
+  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
+  close(descriptor_);
+  throw InputError({{folder_.string()},
+                    "another parity command is writing to this folder",
+                    "wait for it to end, or give each command its own --out"});
+}
+
+FolderLock::~FolderLock() {
+  if (!was_there_) rmdir(folder_.c_str());  // only if nothing was written
+  close(descriptor_);
 }
 
 Path make_temporary_folder() {

@@ -16,6 +16,9 @@ std::ifstream open_for_reading(const Path& path);
 // A small text file as UTF-8 without a byte-order mark, whether it was saved as UTF-8 or UTF-16.
 std::string read_text(const Path& path);
 
+// A file that cannot be read counts as empty.
+std::uint64_t hash_file(std::uint64_t hash, const Path& path);
+
 // The end of what a program has printed.
 std::string last_lines(const Path& file, std::int64_t most);
 
@@ -38,6 +41,21 @@ class ScratchFolder {
 
  private:
   Path path_;
+};
+
+// Keeps other processes from using a folder, for as long as this object or its process lives.
+class FolderLock {
+ public:
+  // Makes the folder if need be. Throws InputError if another process has it.
+  explicit FolderLock(Path folder);
+  FolderLock(const FolderLock&) = delete;
+  FolderLock& operator=(const FolderLock&) = delete;
+  ~FolderLock();
+
+ private:
+  Path folder_;
+  bool was_there_;
+  int descriptor_ = -1;
 };
 
 // A new, empty one among the system's temporary files.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numeric>
 #include <stdexcept>
 
 #include <xxhash.h>
@@ -87,6 +88,14 @@ HostTensor narrow(const Array& array, Dtype dtype) {
     default:
       throw std::logic_error("narrow: fp16 is only read");
   }
+}
+
+double sum_of_squares(const HostTensor& tensor) {
+  const auto sum = [](const auto& values) {
+    return std::transform_reduce(values.begin(), values.end(), 0.0, std::plus(),
+                                 [](double x) { return x * x; });
+  };
+  return tensor.dtype == Dtype::fp32 ? sum(tensor.as<float>()) : sum(widen(tensor).values);
 }
 
 HostTensor cut(const HostTensor& whole, const Box& box) {

@@ -45,6 +45,8 @@ Array widen(const HostTensor& tensor);
 HostTensor narrow(const Array& array, Dtype dtype);
 HostTensor cut(const HostTensor& whole, const Box& box);
 
+double sum_of_squares(const HostTensor& tensor);
+
 // The sum over the box of hash(global index, bits). The hashes of a tensor's shards therefore add
 // up to the hash of the whole, however it was cut.
 std::uint64_t hash_of(const HostTensor& piece, const Box& box);

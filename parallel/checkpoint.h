@@ -13,7 +13,7 @@ class StateSource {
  public:
   virtual ~StateSource() = default;
 
-  // `kind` is one of kEndState.
+  // `kind` is the `end` of a slot.
   virtual HostTensor read(Kind kind, const std::string& name, const Box& box) const = 0;
 };
 

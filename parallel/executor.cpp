@@ -89,15 +89,15 @@ class Executor {
   }
 
   void send(std::string_view operation, const Cargo& cargo, int to_stage) {
-    Request request =
-        rank_.pp().send({"pipeline", operation}, take(cargo), schedule_.rank_of_stage[to_stage]);
+    Request request = rank_.pp().send({"pipeline", operation}, take(cargo),
+                                      schedule_.rank_of_stage[to_stage], Role::stage_output);
     request.cargo = cargo;
     rank_.start(request.site, {request});
   }
 
   void receive(std::string_view operation, const Cargo& cargo, const Tensor& room) {
-    Request request =
-        rank_.pp().receive({"pipeline", operation}, room, schedule_.rank_of_stage[cargo.stage]);
+    Request request = rank_.pp().receive({"pipeline", operation}, room,
+                                         schedule_.rank_of_stage[cargo.stage], Role::stage_output);
     request.cargo = cargo;
     parcels_[cargo] = {room, rank_.start(request.site, {request})};
   }
@@ -151,8 +151,9 @@ void warm_up_links(Rank& rank, const Schedule& schedule) {
   const Tensor dummy = rank.filled(site, rank.working(), {1}, 0);
   std::vector<Request> exchange;
   for (const int peer : peers) {
-    exchange.push_back(pp.send({"pipeline", "warm_up_send"}, dummy, peer));
-    exchange.push_back(pp.receive({"pipeline", "warm_up_receive"}, rank.empty_like(dummy), peer));
+    exchange.push_back(pp.send({"pipeline", "warm_up_send"}, dummy, peer, Role::stage_output));
+    exchange.push_back(pp.receive({"pipeline", "warm_up_receive"}, rank.empty_like(dummy), peer,
+                                  Role::stage_output));
   }
   rank.await(rank.start(site, std::move(exchange)));
 }

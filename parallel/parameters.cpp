@@ -19,14 +19,15 @@ const Tensor& Parameter::weight() const {
 }
 
 Sum& Parameter::gradient() {
-  if (!gradient_) gradient_.emplace(rank_, rank_.master(), box().extent, rank_.fsdp().size());
+  if (!gradient_) gradient_.emplace(rank_, part_.role, box().extent, rank_.fsdp().size());
   return *gradient_;
 }
 
 Parameter& ParameterGroup::declare(const std::string& name, const Shape& shape, Split split) {
   const Box box = tensor_parallel_box(shape, split, rank_.tp());
-  return parameters_.emplace_back(rank_, WeightPart{name, box, split, model_.is_frozen(name)},
-                                  model_.chunk_of(shape[split == Split::columns ? 1 : 0]));
+  return parameters_.emplace_back(
+      rank_, WeightPart{name, box, split, model_.is_frozen(name), model_.role_of(name)},
+      model_.chunk_of(shape[split == Split::columns ? 1 : 0]));
 }
 
 void ParameterGroup::load(Shards& shards, int place, const StateSource& source) {

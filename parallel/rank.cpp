@@ -112,14 +112,15 @@ void Rank::await(const InFlight& in_flight) {
   device_.wait(Stream::compute, now(in_flight.site, "wait_result"), in_flight.done);
 }
 
-void Rank::all_reduce(const Site& site, const Axis& axis, const Tensor& x, Reduction reduction) {
+void Rank::all_reduce(const Site& site, const Axis& axis, const Tensor& x, Reduction reduction,
+                      Role role) {
   if (axis.size() == 1) return;
-  await(start(site, {{CallKind::all_reduce, site, axis.group, x, x, reduction}}));
+  await(start(site, {{CallKind::all_reduce, site, axis.group, x, x, reduction, -1, {}, role}}));
 }
 
-Request Rank::reduce_scatter(const Site& site, const Axis& axis, const Tensor& x) {
+Request Rank::reduce_scatter(const Site& site, const Axis& axis, const Tensor& x, Role role) {
   const Tensor part = empty(x.dtype(), x.shape().with(0, x.shape()[0] / axis.size()));
-  return {CallKind::reduce_scatter, site, axis.group, x, part, Reduction::sum};
+  return {CallKind::reduce_scatter, site, axis.group, x, part, Reduction::sum, -1, {}, role};
 }
 
 std::shared_ptr<const std::vector<double>> Rank::read_later(const std::vector<Tensor>& scalars) {

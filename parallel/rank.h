@@ -18,16 +18,22 @@ struct Axis {
   // The index of the member `steps` further round the ring.
   int neighbour(int steps) const { return ((index + steps) % size() + size()) % size(); }
 
-  Request send(const Site& site, const Tensor& x, int to) const {
-    return {
-        .kind = CallKind::send, .site = site, .group = group, .input = x, .peer = group->ranks[to]};
+  Request send(const Site& site, const Tensor& x, int to, Role role = Role::activation) const {
+    return {.kind = CallKind::send,
+            .site = site,
+            .group = group,
+            .input = x,
+            .peer = group->ranks[to],
+            .role = role};
   }
-  Request receive(const Site& site, const Tensor& room, int from) const {
+  Request receive(const Site& site, const Tensor& room, int from,
+                  Role role = Role::activation) const {
     return {.kind = CallKind::receive,
             .site = site,
             .group = group,
             .output = room,
-            .peer = group->ranks[from]};
+            .peer = group->ranks[from],
+            .role = role};
   }
 };
 
@@ -92,10 +98,12 @@ class Rank {
   void await(const InFlight& in_flight);
 
   // In place, and awaited.
-  void all_reduce(const Site& site, const Axis& axis, const Tensor& x, Reduction reduction);
+  void all_reduce(const Site& site, const Axis& axis, const Tensor& x, Reduction reduction,
+                  Role role = Role::activation);
 
   // The request that leaves this rank's part of the sum, along dimension 0, in its output.
-  Request reduce_scatter(const Site& site, const Axis& axis, const Tensor& x);
+  Request reduce_scatter(const Site& site, const Axis& axis, const Tensor& x,
+                         Role role = Role::activation);
 
   // The values of fp64 scalars, which are there after the next synchronize().
   std::shared_ptr<const std::vector<double>> read_later(const std::vector<Tensor>& scalars);

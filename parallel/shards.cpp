@@ -8,9 +8,9 @@ WeightShard::WeightShard(Rank& rank, WeightPart part, int place, const StateSour
       place_(place),
       box_(part_.box.narrowed(0, rank.fsdp().share(part_.box.extent[0]))),
       chunk_shape_(box_.extent.with(0, ceil_div(part_.box.extent[0], rank.fsdp().size()))) {
-  for (const Kind kind : state_of(kEndState, part_.frozen)) {
+  for (const Slot& slot : slots_of(part_.frozen)) {
     chunks_.push_back(rank.feed({name(), "load"}, rank.master(), chunk_shape_, [&] {
-      HostTensor chunk = source.read(kind, name(), box_);
+      HostTensor chunk = source.read(slot.end, name(), box_);
       if (chunk.dtype != rank.master()) chunk = narrow(widen(chunk), rank.master());
       chunk.shape = chunk_shape_;
       chunk.bytes.resize(chunk_shape_.elements() * size_of(chunk.dtype));
@@ -30,7 +30,7 @@ Tensor WeightShard::gradient() { return unpadded(chunk_gradient().total(name()))
 
 void WeightShard::finish_update() {
   working_chunk_ = rank_.cast({name(), "cast"}, chunks_.front(), rank_.working());
-  chunk_gradient_.emplace(rank_, rank_.master(), chunk_shape_);
+  chunk_gradient_.emplace(rank_, part_.role, chunk_shape_);
 }
 
 WeightShard& Shards::load(const WeightPart& part, int place, const StateSource& source) {
@@ -74,7 +74,9 @@ void Shards::exchange_gradient(WeightShard& tied, const Tie& tie) {
   const Site site{tied.name(), "exchange_tied"};
   const Tensor own = tied.chunk_gradient().partial(site.scope);
   const Tensor theirs = rank_.empty_like(own);
-  rank_.await(rank_.start(site, {pp.send(site, own, other), pp.receive(site, theirs, other)}));
+  const Role role = tied.part().role;
+  rank_.await(
+      rank_.start(site, {pp.send(site, own, other, role), pp.receive(site, theirs, other, role)}));
   tied.chunk_gradient().add_partial({tied.name(), "add_tied"}, theirs);
 }
 
@@ -86,7 +88,7 @@ bool Shards::is_first_copy_in_replica(const WeightShard& shard) const {
 }
 
 Tensor Shards::squared_gradient_norm() {
-  Sum squares(rank_, Dtype::fp64, {});
+  Sum squares(rank_, Role::total, {});
   for (WeightShard* shard : trained()) {
     if (!is_first_copy_in_replica(*shard)) continue;
     const Site site{shard->name(), "squared_norm"};
@@ -105,7 +107,7 @@ void Shards::save(const Path& folder, int ranks) {
     const std::vector<Tensor> state = shard.state();
     for (std::size_t i = 0; i < state.size(); ++i) {
       rank_.download(state[i], [pieces, &shard, i](const HostTensor& values) {
-        pieces->push_back({kEndState.at(i), shard.name(), shard.box(), values});
+        pieces->push_back({kSlots.at(i).end, shard.name(), shard.box(), values});
       });
     }
   }

@@ -22,6 +22,7 @@ struct WeightPart {
   Box box;
   Split split = Split::none;
   bool frozen = false;
+  Role role = Role::weight;
 };
 
 // What a rank keeps of a weight between uses: FSDP's chunk of the part's rows, with its optimizer
@@ -35,7 +36,7 @@ class WeightShard {
   int place() const { return place_; }
   const Box& box() const { return box_; }
 
-  // Without padding: the weight and, unless it is frozen, exp_avg and exp_avg_sq.
+  // Without padding: one tensor for each of its slots.
   std::vector<Tensor> state() const;
   Tensor gradient();
 

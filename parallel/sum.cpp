@@ -23,9 +23,10 @@ Tensor total_of(Rank& rank, std::string_view scope, const Tensor& partial, Dtype
   return total;
 }
 
-Sum::Sum(Rank& rank, Dtype dtype, const Shape& shape, int parts)
+Sum::Sum(Rank& rank, Role role, const Shape& shape, int parts)
     : rank_(rank),
-      dtype_(dtype),
+      role_(role),
+      dtype_(dtype_of(role, rank.working())),
       shape_(shape),
       padded_shape_(parts == 1 ? shape : shape.with(0, parts * ceil_div(shape[0], parts))) {}
 
@@ -55,17 +56,17 @@ void Sum::add_partial(const Site& site, const Tensor& other) {
 }
 
 void Sum::all_reduce(const Site& site, const Axis& axis) {
-  rank_.all_reduce(site, axis, partial(site.scope), Reduction::sum);
+  rank_.all_reduce(site, axis, partial(site.scope), Reduction::sum, role_);
 }
 
 Request Sum::all_reduce_request(const Site& site, const Axis& axis) {
   const Tensor sum = partial(site.scope);
-  return {CallKind::all_reduce, site, axis.group, sum, sum, Reduction::sum};
+  return {CallKind::all_reduce, site, axis.group, sum, sum, Reduction::sum, -1, {}, role_};
 }
 
 Request Sum::reduce_scatter(const Site& site, const Axis& axis) {
   partial(site.scope);
-  return rank_.reduce_scatter(site, axis, padded_);
+  return rank_.reduce_scatter(site, axis, padded_, role_);
 }
 
 Tensor Sum::total(std::string_view scope) {

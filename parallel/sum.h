@@ -23,7 +23,7 @@ Tensor total_of(Rank& rank, std::string_view scope, const Tensor& partial, Dtype
 class Sum {
  public:
   // `parts`: how many equal parts, along dimension 0, reduce_scatter() is to make.
-  Sum(Rank& rank, Dtype dtype, const Shape& shape, int parts = 1);
+  Sum(Rank& rank, Role role, const Shape& shape, int parts = 1);
 
   // Adds a product. `product.out` and `product.accumulate` are filled in here.
   void add_product(const Site& site, kernel::Matmul product, Index chunk);
@@ -44,6 +44,7 @@ class Sum {
 
  private:
   Rank& rank_;
+  Role role_;
   Dtype dtype_;
   Shape shape_;
   Shape padded_shape_;

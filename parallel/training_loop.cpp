@@ -39,7 +39,7 @@ class TrainingLoop {
   // Step 0 only validates.
   void run_step(int step) {
     rank_.begin_step(step);
-    show_state(kStartState);
+    show_state(&Slot::start);
     const Totals trained = step > 0 ? train() : nullptr;
     const Totals validated = job_.workload.training.validates_after(step) ? validate() : nullptr;
     rank_.synchronize();  // the step's only wait for the device
@@ -61,20 +61,20 @@ class TrainingLoop {
     const Lazy<Batch> batch([&] { return job_.batches->train(rank_.step(), rows_); });
     const std::vector<Microbatch> microbatches = microbatches_of(batch, std::nullopt);
     const Tensor terms = total_terms("loss", own_terms("loss", microbatches));
-    Sum loss(rank_, Dtype::fp64, {});
+    Sum loss(rank_, Role::total, {});
     execute(rank_, stages_, job_.schedules.training, {microbatches, terms, loss}, observer_);
 
     for (auto& [index, stage] : stages_) stage.await_gradients();
     shards_.sum_gradients_of_copies();
     const Tensor squared_norm = shards_.squared_gradient_norm();
     for (WeightShard* shard : shards_.trained()) update(*shard, squared_norm);
-    show_state(kEndState);
+    show_state(&Slot::end);
     return rank_.read_later({total_loss("loss", loss), terms, squared_norm});
   }
 
   Totals validate() {
     const BatchSource& batches = *job_.batches;
-    Sum loss(rank_, Dtype::fp64, {});
+    Sum loss(rank_, Role::total, {});
     Tensor terms;
     for (int i = 0; i < batches.validation_batches(); ++i) {
       const Lazy<Batch> batch([&] { return batches.validation(i, rows_); });
@@ -106,9 +106,10 @@ class TrainingLoop {
   }
 
   Tensor total_terms(std::string_view scope, Tensor count) {
-    rank_.all_reduce({scope, "all_reduce_labels"}, rank_.fsdp(), count, Reduction::sum);
-    rank_.all_reduce({scope, "all_reduce_labels_replicas"}, rank_.replicas(), count,
-                     Reduction::sum);
+    rank_.all_reduce({scope, "all_reduce_labels"}, rank_.fsdp(), count, Reduction::sum,
+                     Role::total);
+    rank_.all_reduce({scope, "all_reduce_labels_replicas"}, rank_.replicas(), count, Reduction::sum,
+                     Role::total);
     return count;
   }
 
@@ -125,22 +126,27 @@ class TrainingLoop {
     const int step = rank_.step();
     const std::vector<Tensor> state = shard.state();
     show(Kind::gradient, shard, shard.gradient());
-    rank_.launch(
-        {shard.name(), "adamw"},
-        kernel::AdamW{shard.gradient(), squared_norm, state[0], state[1], state[2], step,
-                      hp.lr_at(step), hp.beta1, hp.beta2, hp.eps, hp.weight_decay, hp.clip_norm});
+    rank_.launch({shard.name(), "adamw"},
+                 kernel::AdamW{shard.gradient(), squared_norm, state[kWeightSlot],
+                               state[kFirstMoment], state[kSecondMoment], step, hp.lr_at(step),
+                               hp.beta1, hp.beta2, hp.eps, hp.weight_decay, hp.clip_norm});
     shard.finish_update();
   }
 
   void show(Kind kind, const WeightShard& shard, const Tensor& tensor) {
     const TensorKey key{rank_.step(), kind, shard.name()};
-    observer_.tensor({{key, shard.place(), rank_.index(), shard.box()}}, tensor);
+    const Piece piece{.key = key,
+                      .place = shard.place(),
+                      .rank = rank_.index(),
+                      .box = shard.box(),
+                      .role = shard.part().role};
+    observer_.tensor({piece}, tensor);
   }
 
-  void show_state(const std::array<Kind, 3>& kinds) {
+  void show_state(Kind Slot::* moment) {
     for (const WeightShard& shard : shards_.all()) {
       const std::vector<Tensor> state = shard.state();
-      for (std::size_t i = 0; i < state.size(); ++i) show(kinds.at(i), shard, state[i]);
+      for (std::size_t i = 0; i < state.size(); ++i) show(kSlots.at(i).*moment, shard, state[i]);
     }
   }
 

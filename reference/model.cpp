@@ -165,14 +165,14 @@ Index parts_of(const Workload& workload) {
 
 Evaluation forward(const Workload& workload, const NamedArrays& weights, const Batch& batch,
                    const Options& options, ThreadPool& pool) {
-  return with_precision(options.dtype, [&]<class P>(P /*precision*/) {
+  return with_precision(options.precision, [&]<class P>(P /*precision*/) {
     return evaluate<P>(workload, weights, batch, std::nullopt, options, pool);
   });
 }
 
 Evaluation gradients(const Workload& workload, const NamedArrays& weights, const Batch& batch,
                      int step, const Options& options, ThreadPool& pool) {
-  return with_precision(options.dtype, [&]<class P>(P /*precision*/) {
+  return with_precision(options.precision, [&]<class P>(P /*precision*/) {
     return evaluate<P>(workload, weights, batch, step, options, pool);
   });
 }

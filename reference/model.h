@@ -3,11 +3,11 @@
 #include <string>
 #include <vector>
 
+#include "core/precision.h"
 #include "core/thread_pool.h"
 #include "scenarios/seed.h"
 
-// The model on one device, as pure functions. `dtype` is the working precision: fp64, fp32, or
-// bf16 emulated by rounding each operation's output.
+// The model on one device, as pure functions. bf16 is emulated by rounding each operation's output.
 namespace parity::reference {
 
 // The last block's name. Its output is each token's loss.
@@ -33,7 +33,7 @@ enum class Keep : std::uint8_t { totals, block_outputs };
 using Disturbance = std::function<void(const std::string& name, Array& weight)>;
 
 struct Options {
-  Dtype dtype = Dtype::fp64;
+  Precision precision = Precision::fp64;
   Keep keep = Keep::totals;
   Disturbance disturb;
 };

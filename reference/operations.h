@@ -39,13 +39,13 @@ void embed_backward(const Matrix<P>& dy, std::span<const Index> tokens,
 // y = x Wᵀ
 template <class P>
 Matrix<P> linear(const Matrix<P>& x, const Weight<P>& w) {
-  return P::round(x * w.value.transpose());
+  return P::round(P::factor(x) * P::factor(w.value).transpose());
 }
 
 template <class P>
 Matrix<P> linear_backward(const Matrix<P>& dy, const Matrix<P>& x, Weight<P>& w) {
-  w.gradient.noalias() += dy.transpose() * x;
-  return P::round(dy * w.value);
+  w.gradient.noalias() += P::factor(dy).transpose() * P::factor(x);
+  return P::round(P::factor(dy) * P::factor(w.value));
 }
 
 template <class P>

@@ -40,10 +40,10 @@ State initial_state(const Weights& weights) {
   return state;
 }
 
-double gradient_norm(const NamedArrays& gradients, Dtype dtype) {
+double gradient_norm(const NamedArrays& gradients, Precision precision) {
   double squares = 0;
   for (const auto& [name, gradient] : gradients) squares += as_matrix(gradient).squaredNorm();
-  return round_to(master_dtype(dtype), std::sqrt(squares));
+  return round_to(master_dtype(precision), std::sqrt(squares));
 }
 
 double clip_factor(double norm, const TrainingConfig& training) {
@@ -51,11 +51,11 @@ double clip_factor(double norm, const TrainingConfig& training) {
 }
 
 State update(State state, const NamedArrays& gradients, const TrainingConfig& training,
-             Dtype dtype) {
-  const double clip = clip_factor(gradient_norm(gradients, dtype), training);
+             Precision precision) {
+  const double clip = clip_factor(gradient_norm(gradients, precision), training);
   ++state.step;
   for (const auto& named : gradients) {
-    with_precision(dtype, [&]<class P>(P /*precision*/) {
+    with_precision(precision, [&]<class P>(P /*tag*/) {
       adamw<Scalar<P>>(named.first, named.second, clip, training, state);
     });
   }

@@ -14,12 +14,12 @@ struct State {
 
 State initial_state(const Weights& weights);
 
-double gradient_norm(const NamedArrays& gradients, Dtype dtype);
+double gradient_norm(const NamedArrays& gradients, Precision precision);
 
 // The factor by which gradients of this norm are scaled: 1 where nothing is clipped.
 double clip_factor(double norm, const TrainingConfig& training);
 
 State update(State state, const NamedArrays& gradients, const TrainingConfig& training,
-             Dtype dtype);
+             Precision precision);
 
 }  // namespace parity::reference

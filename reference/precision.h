@@ -3,9 +3,11 @@
 #include <Eigen/Core>
 
 #include "core/host_tensor.h"
+#include "core/precision.h"
 
-// The three precisions of the reference. `P::round` marks each place where an operation's output
-// is stored in the working dtype; all else is in P::Scalar, the master dtype.
+// The precisions of the reference. `P::round` marks each place where an operation's output
+// is stored in the working dtype, and `P::factor` the inputs of a product with a weight. All else
+// is in P::Scalar, the master dtype.
 namespace parity::reference {
 
 template <class S>
@@ -15,6 +17,16 @@ struct Native {
   using Vector = Eigen::Matrix<S, Eigen::Dynamic, 1>;
 
   static Matrix round(Matrix x) { return x; }
+  static const Matrix& factor(const Matrix& x) { return x; }
+};
+
+// Some kernels round a factor to ten bits, and others cut it off there. Cutting errs more.
+struct EmulatedTf32 : Native<float> {
+  static Matrix factor(Matrix x) {
+    for (float& value : std::span(x.data(), x.size()))
+      value = std::bit_cast<float>(std::bit_cast<std::uint32_t>(value) & 0xFFFFE000U);
+    return x;
+  }
 };
 
 struct EmulatedBf16 : Native<float> {
@@ -33,11 +45,12 @@ using Vector = typename P::Vector;
 template <class P>
 using Scalar = typename P::Scalar;
 
-// Calls visit(P{}) for the precision of a working dtype.
+// Calls visit(P{}). bf16 also stands in for fp16, which is finer.
 template <class Visit>
-auto with_precision(Dtype dtype, Visit visit) {
-  if (dtype == Dtype::fp64) return visit(Native<double>{});
-  if (dtype == Dtype::fp32) return visit(Native<float>{});
+auto with_precision(Precision precision, Visit visit) {
+  if (precision == Precision::fp64) return visit(Native<double>{});
+  if (precision == Precision::fp32) return visit(Native<float>{});
+  if (precision == Precision::tf32) return visit(EmulatedTf32{});
   return visit(EmulatedBf16{});
 }
 

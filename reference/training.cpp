@@ -1,5 +1,7 @@
 #include "reference/training.h"
 
+#include <cmath>
+
 #include <fmt/core.h>
 
 #include "core/random.h"
@@ -9,9 +11,9 @@
 namespace parity::reference {
 namespace {
 
-Options jittered(Dtype dtype, const Jitter& jitter, std::uint64_t seed, int step) {
-  if (jitter.size == 0) return {dtype};
-  return {.dtype = dtype, .disturb = [=](const std::string& name, Array& weight) {
+Options jittered(Precision precision, const Jitter& jitter, std::uint64_t seed, int step) {
+  if (jitter.size == 0) return {precision};
+  return {.precision = precision, .disturb = [=](const std::string& name, Array& weight) {
             std::vector<double> draws(weight.values.size());
             Random(seed, fmt::format("jitter {} {}", jitter.draw, name), step).fill_uniform(draws);
             for (std::size_t i = 0; i < draws.size(); ++i) {
@@ -20,8 +22,23 @@ Options jittered(Dtype dtype, const Jitter& jitter, std::uint64_t seed, int step
           }};
 }
 
-double mean_loss(double loss_sum, Index labels, Dtype dtype) {
-  return round_to(master_dtype(dtype), loss_sum / static_cast<double>(labels));
+double fp32_error_of_norm(const NamedArrays& gradients) {
+  NormOfMany norm;
+  for (const auto& [name, gradient] : gradients) norm.add(gradient.values);
+  return norm.relative_fp32_error();
+}
+
+// A norm that is too small clips less. An error in √(1 − β₂ᵗ) changes the size of the step.
+TrainingConfig with_fp32_errors(TrainingConfig training, double norm_error, int draw, int step) {
+  const double power = std::pow(training.beta2, step);
+  const double rate_error = unit_roundoff(Dtype::fp32) * power / (1 - power) / 2;
+  training.lr *= 1 + (draw % 2 == 0 ? rate_error : -rate_error);
+  training.clip_norm *= 1 + (draw % 4 < 2 ? norm_error : 0);
+  return training;
+}
+
+double mean_loss(double loss_sum, Index labels, Precision precision) {
+  return round_to(master_dtype(precision), loss_sum / static_cast<double>(labels));
 }
 
 double validation_loss(const Workload& workload, const BatchSource& batches,
@@ -34,30 +51,37 @@ double validation_loss(const Workload& workload, const BatchSource& batches,
     loss_sum += result.loss_sum;
     labels += result.loss_terms;
   }
-  return mean_loss(loss_sum, labels, options.dtype);
+  return mean_loss(loss_sum, labels, options.precision);
 }
 
 }  // namespace
 
-Run train(const Workload& workload, const SeedData& seed, Dtype dtype, const Jitter& jitter,
-          ThreadPool& pool) {
+Run train(const Workload& workload, const SeedData& seed, Precision precision, const Jitter& jitter,
+          ThreadPool& pool, const std::function<void()>& after_each_step) {
   Curves curves;
+  Curve norm_errors;
   State state = initial_state(seed.weights);
-  const auto options = [&] { return jittered(dtype, jitter, workload.seed, state.step); };
+  const auto options = [&] { return jittered(precision, jitter, workload.seed, state.step); };
   for (int step = workload.training.first_step(); step <= workload.training.steps; ++step) {
     if (step > 0) {
       const Batch batch = seed.batches->train(step, {0, workload.data.global_batch});
       const Evaluation result = gradients(workload, state.weights, batch, step, options(), pool);
-      curves[Metric::loss][step] = mean_loss(result.loss_sum, result.loss_terms, dtype);
-      curves[Metric::grad_norm][step] = gradient_norm(result.gradients, dtype);
-      state = update(std::move(state), result.gradients, workload.training, dtype);
+      curves[Metric::loss][step] = mean_loss(result.loss_sum, result.loss_terms, precision);
+      curves[Metric::grad_norm][step] = gradient_norm(result.gradients, precision);
+      TrainingConfig training = workload.training;
+      if (jitter.of_optimizer) {
+        norm_errors[step] = fp32_error_of_norm(result.gradients);
+        training = with_fp32_errors(training, norm_errors[step], jitter.draw, step);
+      }
+      state = update(std::move(state), result.gradients, training, precision);
+      after_each_step();
     }
     if (workload.training.validates_after(step)) {
       curves[Metric::val_loss][step] =
           validation_loss(workload, *seed.batches, state.weights, options(), pool);
     }
   }
-  return {std::move(curves), std::move(state.weights)};
+  return {std::move(curves), std::move(state.weights), std::move(norm_errors)};
 }
 
 }  // namespace parity::reference

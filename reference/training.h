@@ -1,6 +1,7 @@
 #pragma once
 
 #include "core/curves.h"
+#include "core/precision.h"
 #include "core/thread_pool.h"
 #include "scenarios/seed.h"
 
@@ -10,16 +11,19 @@ namespace parity::reference {
 // 1 + size·U(−1, 1). The optimizer keeps the weights themselves.
 struct Jitter {
   double size = 0;
-  int draw = 0;  // runs with different draws are independent
+  int draw = 0;               // runs with different draws are independent
+  bool of_optimizer = false;  // the norm and the bias corrections also err, as fp32 kernels' do
 };
 
 struct Run {
   Curves curves;
   NamedArrays final_weights;
+  Curve norm_errors;  // relative, where the optimizer is jittered
 };
 
 // Trains freely from the seed, for all the workload's steps.
-Run train(const Workload& workload, const SeedData& seed, Dtype dtype, const Jitter& jitter,
-          ThreadPool& pool);
+Run train(
+    const Workload& workload, const SeedData& seed, Precision precision, const Jitter& jitter,
+    ThreadPool& pool, const std::function<void()>& after_each_step = [] {});
 
 }  // namespace parity::reference

@@ -54,6 +54,15 @@ Json json_of(const Finding& finding) {
 }
 
 void add_coverage(const Coverage& coverage, Json& json) {
+  Json left_out = Json::array();
+  for (const auto& [what, why] : coverage.left_out)
+    left_out.push_back({{"what", what}, {"why", why}});
+  json["coverage"] = {{"steps", coverage.last_step},
+                      {"by_tensors", coverage.by_tensors.runs()},
+                      {"by_curves", coverage.by_curves_alone().runs()},
+                      {"not_judged", coverage.not_judged().runs()},
+                      {"left_out", left_out}};
+
   std::set<int> steps;
   for (const auto& [block, by_step] : coverage.shares) {
     for (const auto& [step, share] : by_step) steps.insert(step);
@@ -183,8 +192,9 @@ Json json_of(const RunResult& result) {
   json["baseline"] = or_null(result.baseline);
   json["environment"] = Json::parse(result.environment_json);
   Json& scenarios = json["scenarios"] = Json::array();
-  for (const auto& [path, seed, hash] : result.scenarios)
-    scenarios.push_back({{"path", path}, {"seed", seed}, {"hash", hash}});
+  for (const auto& [path, seed, hash, trainer] : result.scenarios)
+    scenarios.push_back(
+        {{"path", path}, {"seed", seed}, {"hash", hash}, {"trainer", text_or_null(trainer)}});
   add_bisection(result, json);
 
   json["cases"] = Json::array();

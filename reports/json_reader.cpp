@@ -68,6 +68,13 @@ Finding read_finding(Stored json) {
 
 Coverage read_coverage(Stored& json) {
   Coverage coverage;
+  Stored judged = take(json, "coverage");
+  read_field(judged, "steps", coverage.last_step);
+  for (const Stored& run : take(judged, "by_tensors"))
+    coverage.by_tensors.add(run.at(0), run.at(1));
+  for (const Stored& run : take(judged, "by_curves")) coverage.by_curves.add(run.at(0), run.at(1));
+  for (const Stored& one : take(judged, "left_out"))
+    coverage.left_out[one.at("what")] = one.at("why");
   Stored shares = take(json, "shares");
   read_field(shares, "blocks", coverage.blocks);
   for (std::size_t block = 0; block < coverage.blocks.size(); ++block) {
@@ -104,6 +111,17 @@ Judgement read_judgement(Stored& json) {
   return judgement;
 }
 
+// For a result from before that field.
+void infer_coverage(CaseResult& result) {
+  Coverage& coverage = result.judgement.coverage();
+  const Curve& expected = result.reference_curves[Metric::loss];
+  for (const int step : result.checked_steps) coverage.by_tensors.add(step, step);
+  for (const auto& [step, loss] : result.curves[Metric::loss]) {
+    coverage.reach(step);
+    if (expected.contains(step)) coverage.by_curves.add(step, step);
+  }
+}
+
 void read_plan(Stored& json, CaseResult& result) {
   for (const Stored& row : take(json, "timeline")) {
     std::vector<TimedAction>& actions = result.timeline.emplace_back();
@@ -127,7 +145,9 @@ CaseResult read_case_result(Stored& json) {
   if (const auto digest = optional_of<std::string>(take(json, "digest")))
     result.digest = std::stoull(*digest, nullptr, 16);
   read_field(json, "exact_group", result.exact_group);
+  const bool tells_coverage = json.contains("coverage");
   result.judgement = read_judgement(json);
+  if (!tells_coverage) infer_coverage(result);
   read_plan(json, result);
   result.traces = optional_of<std::string>(take(json, "traces"));
   read_field(json, "seconds", result.seconds);
@@ -172,8 +192,10 @@ RunResult read_run_result(Stored& json) {
     if (result.shard->index < 1 || result.shard->index > result.shard->count)
       throw std::invalid_argument("there is no such shard");
   }
-  for (const Stored& mark : take(json, "scenarios"))
+  for (Stored& mark : take(json, "scenarios")) {
     result.scenarios.push_back({mark.at("path"), mark.at("seed"), mark.at("hash")});
+    read_field(mark, "trainer", result.scenarios.back().trainer);
+  }
   for (Stored& one : json.at("cases")) result.cases.push_back(read_case_result(one));
   for (const Stored& stored : take(json, "mutants")) {
     result.mutants.push_back({stored.at("fault"), stored.at("case"),

@@ -25,7 +25,7 @@ struct TestCase {
   double seconds = 0;
 };
 
-TestCase test_of(const CaseResult& one, const RunResult& result) {
+TestCase test_of(const CaseResult& one) {
   const std::vector<std::string> causes = causes_of(one.judgement);
   const std::string reason = one.reason().value_or("");
   TestCase test{.group = "cases",
@@ -37,13 +37,15 @@ TestCase test_of(const CaseResult& one, const RunResult& result) {
                 .seconds = one.seconds};
   if (!reason.empty()) test.details = reason + "\n";
   for (const std::string& cause : causes) test.details += cause + "\n";
-  const Index more = count_findings(one.judgement) - std::ssize(causes);
+  const Index more = one.judgement.count() - std::ssize(causes);
   if (more > 0) test.details += fmt::format("and {}\n", counted(more, "more finding"));
   if (!one.command.empty()) test.details += fmt::format("to reproduce: {}\n", one.command);
-  for (const std::string& note : notes_on(one, result)) {
+  const auto add_line = [&](const std::string& line) {
     if (!test.output.empty() && !test.output.ends_with('\n')) test.output += '\n';
-    test.output += "note: " + note;
-  }
+    test.output += line;
+  };
+  if (const auto coverage = describe(one.judgement.coverage())) add_line("coverage: " + *coverage);
+  for (const std::string& note : one.judgement.notes()) add_line("note: " + note);
   return test;
 }
 
@@ -61,7 +63,7 @@ TestCase test_of(const Mutant& mutant) {
 
 std::vector<TestCase> tests_of(const RunResult& result) {
   std::vector<TestCase> tests;
-  for (const CaseResult& one : result.cases) tests.push_back(test_of(one, result));
+  for (const CaseResult& one : result.cases) tests.push_back(test_of(one));
   for (const std::string& name : result.pending) {
     tests.push_back({"cases", name, Verdict::error, "pending", "this case has not run"});
   }

@@ -151,7 +151,7 @@ std::string account_of(const CaseResult& one) {
   const Items causes = causes_of(one.judgement);
   const std::size_t shown = std::min(kCausesShown, causes.size());
   for (std::size_t i = 0; i < shown; ++i) text += fmt::format("- {}\n", sentence(causes[i]));
-  const Index more = count_findings(one.judgement) - static_cast<Index>(shown);
+  const Index more = one.judgement.count() - static_cast<Index>(shown);
   if (more > 0) text += fmt::format("- and {}\n", counted(more, "more finding"));
   if (const std::string_view lines = last_lines(one.output); !lines.empty()) {
     text += "\nIts last output:\n\n" + markup::code_block(lines, 200);
@@ -219,20 +219,27 @@ std::string commits(const RunResult& result) {
   return text.empty() ? "" : "\n### Commits\n" + text;
 }
 
-// Each note once, with the number of cases that it holds for.
-std::string notes(const RunResult& result) {
-  std::map<std::string, Index> counts;
-  for (const CaseResult& one : result.cases) {
-    for (const std::string& note : notes_on(one, result)) ++counts[note];
-    if (const auto& cause = one.skipped) ++counts["skipped, because " + *cause];
-  }
+std::string remarks(std::string_view title, const std::map<std::string, Index>& counts,
+                    const RunResult& result) {
   Items items;
-  for (const auto& [note, count] : counts) {
+  for (const auto& [remark, count] : counts) {
     const bool all = count == std::ssize(result.cases);
     items.push_back(
-        fmt::format("- {}{}\n", all ? "" : counted(count, "case") + ": ", sentence(note)));
+        fmt::format("- {}{}\n", all ? "" : counted(count, "case") + ": ", sentence(remark)));
   }
-  return items.empty() ? "" : "\n### Notes\n\n" + fitted(items, kRoomForNotes);
+  return items.empty() ? "" : fmt::format("\n### {}\n\n{}", title, fitted(items, kRoomForNotes));
+}
+
+std::string coverage(const RunResult& result) {
+  return remarks("Coverage", count_coverages(result), result);
+}
+
+std::string notes(const RunResult& result) {
+  std::map<std::string, Index> counts = count_notes(result);
+  for (const CaseResult& one : result.cases) {
+    if (const auto& cause = one.skipped) ++counts["skipped, because " + *cause];
+  }
+  return remarks("Notes", counts, result);
 }
 
 std::string signature(const RunResult& result) {
@@ -249,7 +256,7 @@ std::string signature(const RunResult& result) {
 std::string page(const RunResult& result) {
   std::string text;
   for (const auto section :
-       {heading, mutants, minimal, commits, table, image, accounts, notes, signature}) {
+       {heading, mutants, minimal, commits, table, image, accounts, coverage, notes, signature}) {
     text += section(result);
   }
   return text;

@@ -201,19 +201,17 @@ std::string bisection(const RunResult& result) {
   return text;
 }
 
-// Each note once, with the number of cases that it holds for.
-std::string notes(const RunResult& result) {
-  std::map<std::string, Index> counts;
-  for (const CaseResult& one : result.cases) {
-    for (const std::string& note : notes_on(one, result)) ++counts[note];
+std::string remarks(const RunResult& result) {
+  std::string text;
+  for (const auto& [label, counts] :
+       {std::pair("coverage", count_coverages(result)), std::pair("note", count_notes(result))}) {
+    for (const auto& [remark, count] : counts) {
+      const bool all = count == std::ssize(result.cases);
+      text += fmt::format("{}{}: {}\n", label, all ? "" : " on " + counted(count, "case"),
+                          printable(remark));
+    }
   }
-  std::string text = counts.empty() ? "" : "\n";
-  for (const auto& [note, count] : counts) {
-    const bool all = count == std::ssize(result.cases);
-    text +=
-        fmt::format("note{}: {}\n", all ? "" : " on " + counted(count, "case"), printable(note));
-  }
-  return text;
+  return text.empty() ? "" : "\n" + text;
 }
 
 std::string summary(const RunResult& result, const Palette& palette) {
@@ -262,7 +260,7 @@ std::string to_text(std::string_view format, const Curves& curves,
 std::string to_text(const RunResult& result, const Palette& palette) {
   std::string text = table(result, palette);
   for (const CaseResult& one : result.cases) text += plan_table(one) + details(one);
-  return text + mutants_table(result, palette) + notes(result) + bisection(result) +
+  return text + mutants_table(result, palette) + remarks(result) + bisection(result) +
          summary(result, palette);
 }
 

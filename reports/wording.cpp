@@ -7,6 +7,25 @@
 #include "core/text.h"
 
 namespace parity {
+namespace {
+
+// "steps 1, 2, 6-9".
+std::string describe_steps(const Steps& steps) {
+  constexpr std::size_t kMostRuns = 6;
+  std::vector<std::string> parts;
+  Index rest = steps.count();
+  for (const auto& [first, last] : steps.runs()) {
+    if (parts.size() == kMostRuns) break;
+    parts.push_back(first == last
+                        ? std::to_string(first)
+                        : fmt::format("{}{}{}", first, last - 1 == first ? ", " : "-", last));
+    rest -= last - first + 1;
+  }
+  return fmt::format("step{} {}{}", steps.count() == 1 ? "" : "s", fmt::join(parts, ", "),
+                     rest > 0 ? fmt::format(" and {} more", rest) : "");
+}
+
+}  // namespace
 
 bool is_graver(Verdict verdict, Verdict than) {
   return std::ranges::find(kGravestFirst, verdict) < std::ranges::find(kGravestFirst, than);
@@ -44,10 +63,6 @@ std::vector<std::string> causes_of(const Judgement& judgement) {
   return causes;
 }
 
-Index count_findings(const Judgement& judgement) {
-  return std::ssize(judgement.findings()) + judgement.findings_omitted();
-}
-
 std::optional<std::string> worst_share_of(const Judgement& judgement) {
   const auto worst = judgement.worst_margin();
   if (!worst) return std::nullopt;
@@ -56,16 +71,35 @@ std::optional<std::string> worst_share_of(const Judgement& judgement) {
                      name_of(worst->measurement.rule));
 }
 
-std::set<std::string> notes_on(const CaseResult& one, const RunResult& result) {
-  std::set<std::string> notes(one.judgement.notes().begin(), one.judgement.notes().end());
-  const Index steps = std::ssize(one.curves[Metric::loss]);
-  if (one.verdict() == Verdict::pass && one.evidence == Evidence::tensors && !result.baseline &&
-      std::distance(one.checked_steps.lower_bound(1), one.checked_steps.end()) < steps) {
-    notes.insert(
-        fmt::format("tensors were compared at steps {} of {}; check.steps = \"all\" compares all",
-                    fmt::join(one.checked_steps, ", "), steps));
+std::optional<std::string> describe(const Coverage& coverage) {
+  std::vector<std::string> parts;
+  const auto add = [&](const Steps& steps, std::string_view how) {
+    if (!steps.empty()) parts.push_back(fmt::format("{} {}", describe_steps(steps), how));
+  };
+  add(coverage.by_tensors, "by tensors");
+  add(coverage.by_curves_alone(), "by curves alone");
+  add(coverage.not_judged(), "not judged");
+  if (parts.empty()) return std::nullopt;
+  for (const auto& [what, why] : coverage.left_out)
+    parts.push_back(fmt::format("left out: {} ({})", what, why));
+  return fmt::format("{}", fmt::join(parts, "; "));
+}
+
+std::map<std::string, Index> count_coverages(const RunResult& result) {
+  std::map<std::string, Index> counts;
+  for (const CaseResult& one : result.cases) {
+    if (const auto text = describe(one.judgement.coverage())) ++counts[*text];
   }
-  return notes;
+  return counts;
+}
+
+std::map<std::string, Index> count_notes(const RunResult& result) {
+  std::map<std::string, Index> counts;
+  for (const CaseResult& one : result.cases) {
+    const std::vector<std::string>& notes = one.judgement.notes();
+    for (const std::string& note : std::set(notes.begin(), notes.end())) ++counts[note];
+  }
+  return counts;
 }
 
 std::string describe(const MatrixShard& shard) {

@@ -22,14 +22,16 @@ std::string describe(const Finding& finding);
 // The findings that follow from no other, the earliest first.
 std::vector<std::string> causes_of(const Judgement& judgement);
 
-// With consequences, and those that the result omits.
-Index count_findings(const Judgement& judgement);
-
 // "0.25 (optimizer)". Empty where nothing was measured.
 std::optional<std::string> worst_share_of(const Judgement& judgement);
 
-// The case's own, and which steps a pass rests on.
-std::set<std::string> notes_on(const CaseResult& one, const RunResult& result);
+// "steps 1, 2 by tensors; 3-9 by curves alone; 10 not judged", and what was left out. Empty where
+// no step was due.
+std::optional<std::string> describe(const Coverage& coverage);
+
+// Each distinct text once, with the number of cases that it holds for.
+std::map<std::string, Index> count_coverages(const RunResult& result);
+std::map<std::string, Index> count_notes(const RunResult& result);
 
 // "shard 2/3".
 std::string describe(const MatrixShard& shard);

@@ -13,57 +13,6 @@ namespace parity {
 namespace {
 
 constexpr std::size_t kMaxCases = 100'000;
-constexpr Index kMaxCount = 16384;
-
-void read_schedule(const Setting& setting, Layout& layout) {
-  const auto* text = std::get_if<std::string>(&setting.value);
-  if (text == nullptr || !lowercase(*text).ends_with(".csv")) {
-    layout.schedule = static_cast<ScheduleKind>(setting.choice(kScheduleNames, "a .csv file"));
-    layout.stages_per_rank = default_stages_per_rank(layout.schedule);
-    return;
-  }
-  layout.schedule = ScheduleKind::from_file;
-  layout.schedule_file = std::make_shared<ScheduleFile>(read_schedule_file(setting.path()));
-  layout.pp = static_cast<int>(layout.schedule_file->schedule.actions.size());
-  layout.microbatches = layout.schedule_file->microbatches;
-  layout.stages_per_rank = static_cast<int>(ceil_div(layout.stages(), layout.pp));
-}
-
-Layout read_layout(Settings keys) {
-  Layout layout;
-  const auto read_count = [&](const char* name, int& count, int least = 1) {
-    if (const auto setting = keys.take(name)) {
-      count = static_cast<int>(setting->integer(least, kMaxCount));
-    }
-  };
-  const auto read_choice = [&]<class Kind>(const char* name, const auto& names, Kind& kind) {
-    if (const auto setting = keys.take(name)) kind = static_cast<Kind>(setting->choice(names));
-  };
-  if (const auto schedule = keys.take("schedule")) read_schedule(*schedule, layout);
-  read_count("pp", layout.pp);
-  read_count("dp", layout.dp);
-  read_count("fsdp", layout.fsdp);
-  read_count("cp", layout.cp);
-  read_count("tp", layout.tp);
-  read_count("microbatches", layout.microbatches);
-  read_count("stages_per_rank", layout.stages_per_rank);
-  read_count("encoder_stages", layout.encoder_stages, 0);
-  if (const auto depths = keys.take("layers_per_stage")) {
-    for (const Setting& depth : depths->list()) {
-      layout.layers_per_stage.push_back(static_cast<int>(depth.integer(0, kMaxCount)));
-    }
-  }
-  read_choice("cp_method", kCpMethodNames, layout.cp_method);
-  layout.tp_overlap = keys.take_flag("tp_overlap");
-  layout.sp = keys.take_flag("sp") || layout.tp_overlap;
-  layout.recompute = keys.take_flag("recompute");
-  layout.exact = keys.take_flag("exact");
-  if (const auto dtype = keys.take("dtype")) layout.dtype = read_dtype(*dtype);
-  read_choice("device", kDeviceNames, layout.device);
-  read_choice("transport", kTransportNames, layout.transport);
-  keys.reject_unknown();
-  return layout;
-}
 
 Case read_case(Settings keys) {
   const auto at = keys.take("resume_at");
@@ -190,13 +139,6 @@ std::vector<Case> cases_of(const Settings& defaults, const Settings& table,
 }
 
 }  // namespace
-
-Dtype read_dtype(const Setting& setting) {
-  constexpr std::array<std::string_view, 6> kNames{"fp64",    "fp32",    "bf16",
-                                                   "float64", "float32", "bfloat16"};
-  constexpr std::array kDtypes{Dtype::fp64, Dtype::fp32, Dtype::bf16};
-  return kDtypes.at(setting.choice(kNames) % kDtypes.size());
-}
 
 std::string to_json(const Case& one) {
   std::string json = to_json(one.layout);

@@ -5,8 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "scenarios/layout.h"
-#include "scenarios/settings.h"
+#include "scenarios/layout_keys.h"
 
 namespace parity {
 
@@ -41,9 +40,6 @@ struct Case {
                   : std::vector<Leg>{{1, steps}};
   }
 };
-
-// One of the three that runs compute in.
-Dtype read_dtype(const Setting& setting);
 
 // Every layout key, as a JSON object.
 std::string to_json(const Case& one);

@@ -74,10 +74,4 @@ struct Layout {
   friend bool operator==(const Layout&, const Layout&) = default;
 };
 
-// The keys that are not at their defaults, and the dtype: "fsdp2-tp2-fp32".
-std::string name_of(const Layout& layout);
-
-// Every key, as a JSON object.
-std::string to_json(const Layout& layout);
-
 }  // namespace parity

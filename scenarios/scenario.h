@@ -20,9 +20,9 @@ struct Scenario {
   std::vector<Case> cases;
   std::optional<TrainerConfig> trainer;  // empty: the candidate is the engine
 
-  // The dtype whose round-off a layout's limits allow for.
-  Dtype precision(const Layout& layout) const {
-    return trainer ? trainer->precision(layout) : layout.dtype;
+  // The one whose round-off a layout's limits allow for.
+  Precision precision(const Layout& layout) const {
+    return trainer ? trainer->precision(layout) : precision_of(layout.dtype);
   }
 };
 

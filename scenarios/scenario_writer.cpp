@@ -23,26 +23,9 @@ TomlKeys toml_keys(const Settings& table) {
 }
 
 TomlKeys toml_keys(const Layout& layout) {
-  const auto plain = [](const auto& value) { return fmt::format("{}", value); };
-  return {{"pp", plain(layout.pp)},
-          {"dp", plain(layout.dp)},
-          {"fsdp", plain(layout.fsdp)},
-          {"cp", plain(layout.cp)},
-          {"tp", plain(layout.tp)},
-          {"microbatches", plain(layout.microbatches)},
-          {"schedule", layout.schedule_file ? toml_path(layout.schedule_file->path)
-                                            : toml_text(layout.schedule_name())},
-          {"stages_per_rank", plain(layout.stages_per_rank)},
-          {"layers_per_stage", fmt::format("[{}]", fmt::join(layout.layers_per_stage, ", "))},
-          {"encoder_stages", plain(layout.encoder_stages)},
-          {"cp_method", toml_text(name_of(layout.cp_method))},
-          {"sp", plain(layout.sp)},
-          {"tp_overlap", plain(layout.tp_overlap)},
-          {"recompute", plain(layout.recompute)},
-          {"exact", plain(layout.exact)},
-          {"dtype", toml_text(name_of(layout.dtype))},
-          {"device", toml_text(name_of(layout.device))},
-          {"transport", toml_text(name_of(layout.transport))}};
+  TomlKeys keys;
+  for (const LayoutKey& key : layout_keys()) keys[key.name] = to_toml(key.get(layout));
+  return keys;
 }
 
 // A schedule has defaults of its own for these, so they are stated with it.

@@ -1,7 +1,6 @@
 #include "scenarios/trainer_config.h"
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include "core/text.h"
 
@@ -10,22 +9,21 @@ namespace {
 
 using Values = std::map<std::string, std::string>;
 
-Values values_of(const Layout& layout) {
-  Values values;
-  for (const auto& [key, value] :
-       nlohmann::json::parse(to_json(layout)).get<nlohmann::json::object_t>()) {
-    values[key] = value.is_string() ? value.get<std::string>() : value.dump();
-  }
-  values["layers_per_stage"] = fmt::format("{}", fmt::join(layout.layers_per_stage, ","));
-  if (layout.schedule_file)
-    values["schedule"] = std::filesystem::absolute(layout.schedule_file->path);
-  return values;
-}
-
 std::string argument_of(const Setting& word) {
   const bool is_number =
       std::holds_alternative<Index>(word.value) || std::holds_alternative<double>(word.value);
   return is_number ? word.written() : word.text();
+}
+
+Values values_of(const Layout& layout) {
+  Values values;
+  for (const LayoutKey& key : layout_keys()) {
+    const Setting setting = key.get(layout);
+    const auto* text = std::get_if<std::string>(&setting.value);
+    values[key.name] = text != nullptr ? *text : setting.written();
+  }
+  values["layers_per_stage"] = fmt::format("{}", fmt::join(layout.layers_per_stage, ","));
+  return values;
 }
 
 }  // namespace
@@ -54,7 +52,8 @@ TrainerConfig read_trainer(Settings table, const Path& scenario_file, const Work
     trainer.timeout = timeout->number([](double x) { return x > 0 && x <= 1e6; },
                                       "seconds, above 0 and up to 1e6");
   }
-  if (const auto narrowest = table.take("narrowest")) trainer.narrowest = read_dtype(*narrowest);
+  if (const auto narrowest = table.take("narrowest"))
+    trainer.narrowest = read_precision(*narrowest, kReferencePrecisions);
   table.reject_unknown();
 
   constexpr const char* kExample =
@@ -84,6 +83,15 @@ std::vector<std::string> TrainerConfig::words_for(const TrainingConfig& training
   std::vector<std::string> words;
   for (const std::string& word : command) words.push_back(placeholders.fill(word));
   return words;
+}
+
+bool TrainerConfig::shares_a_log(const TrainingConfig& training,
+                                 std::span<const Case> cases) const {
+  if (!log || log == kOutput) return false;
+  std::set<std::string> paths;
+  for (const Case& one : cases)
+    paths.insert(Placeholders(training, one.layout, {}, one.name).fill(*log));
+  return paths.size() < cases.size();
 }
 
 bool TrainerConfig::takes_the_seed() const {

@@ -4,13 +4,17 @@
 
 namespace parity {
 
+// Those in which the reference can measure round-off.
+inline constexpr std::array kReferencePrecisions{Precision::fp64, Precision::fp32, Precision::tf32,
+                                                 Precision::bf16};
+
 // The user's own trainer, as the candidate.
 struct TrainerConfig {
   std::vector<std::string> command;  // these two have placeholders
   std::optional<std::string> log;    // to judge instead of a trace: a file, or kOutput
   Path folder;                       // that it runs in
   double timeout = 300;
-  std::optional<Dtype> narrowest;
+  std::optional<Precision> narrowest;
 
   static constexpr std::string_view kOutput = "stdout";
 
@@ -18,8 +22,11 @@ struct TrainerConfig {
   std::vector<std::string> words_for(const TrainingConfig& training, const Layout& layout) const;
   bool takes_the_seed() const;
 
-  Dtype precision(const Layout& layout) const {
-    return std::max(layout.dtype, narrowest.value_or(layout.dtype));
+  // Whether two of the cases would write their logs to one file.
+  bool shares_a_log(const TrainingConfig& training, std::span<const Case> cases) const;
+
+  Precision precision(const Layout& layout) const {
+    return std::max(precision_of(layout.dtype), narrowest.value_or(Precision::fp64));
   }
 };
 

@@ -44,6 +44,12 @@ bool ModelConfig::is_frozen(const std::string& weight) const {
   return std::ranges::any_of(frozen, [&](const auto& module) { return lies_in(weight, module); });
 }
 
+Role ModelConfig::role_of(std::string_view weight) const {
+  if (weight.ends_with("q_proj.weight") || weight.ends_with("k_proj.weight")) return Role::scores;
+  return weight == "model.embed_tokens.weight" && !tie_word_embeddings ? Role::lookup
+                                                                       : Role::weight;
+}
+
 bool lies_in(std::string_view name, std::string_view module) {
   if (module.ends_with('.')) module.remove_suffix(1);
   return name.starts_with(module) && (name.size() == module.size() || name[module.size()] == '.');
@@ -69,7 +75,10 @@ std::vector<WeightSpec> weights_of(const ModelConfig& model) {
     weights.push_back({"eagle.norm.weight", {hidden}});
   }
   if (!model.tie_word_embeddings) weights.push_back({"lm_head.weight", {model.vocab_size, hidden}});
-  for (WeightSpec& weight : weights) weight.frozen = model.is_frozen(weight.name);
+  for (WeightSpec& weight : weights) {
+    weight.frozen = model.is_frozen(weight.name);
+    weight.role = model.role_of(weight.name);
+  }
   return weights;
 }
 

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "core/files.h"
+#include "core/precision.h"
 #include "core/shape.h"
 
 namespace parity {
@@ -67,6 +68,7 @@ struct ModelConfig {
   Index chunk_of(Index width) const { return width / std::gcd(width, num_key_value_heads); }
   // EAGLE also freezes its base model.
   bool is_frozen(const std::string& weight) const;
+  Role role_of(std::string_view weight) const;
 
   friend bool operator==(const ModelConfig&, const ModelConfig&) = default;
 };
@@ -121,6 +123,7 @@ struct WeightSpec {
   std::string name;
   Shape shape;
   bool frozen = false;
+  Role role = Role::weight;
 };
 
 // The model's weights, in the order in which the forward pass first uses them.

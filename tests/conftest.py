@@ -41,6 +41,15 @@ class Run:
         return json.loads(self.stdout)
 
 
+def outcome(run):
+    """The verdict of a run's one case, or else its first finding."""
+    (case,) = run.json["cases"]
+    if not case["findings"]:
+        return case["verdict"]
+    finding = case["findings"][0]
+    return f"{finding['check']} {finding['step']} {finding['tensor'] or ''}".strip()
+
+
 @pytest.fixture
 def parity(tmp_path):
     """Runs the command in a fresh folder that holds small.toml."""

@@ -16,7 +16,7 @@ USES = {
     "harness/faults": ["parallel"],
     "harness/plan": ["harness/faults", "compare"],
     "harness/ranks": ["harness/faults"],
-    "harness/processes": ["harness/ranks"],
+    "harness/processes": ["harness/ranks", "reports"],
     "harness/expected": ["reference", "reports"],
     "harness/candidates": ["harness/expected", "harness/processes"],
     "harness/results": ["reports"],

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "core/precision.h"
 #include "core/shape.h"
 
 namespace parity {
@@ -76,6 +77,7 @@ struct Call {
   Cargo cargo;
   Dtype dtype = Dtype::fp32;
   Shape shape;  // of what this rank puts in, or for a receive expects
+  Role role = Role::activation;
 };
 
 // Products that a rank launched between starting some calls and waiting for them.

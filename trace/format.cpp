@@ -36,7 +36,7 @@ class Compound {
   Handle type_{H5Tcreate(H5T_COMPOUND, sizeof(Row))};
 };
 
-static_assert(std::has_unique_object_representations_v<PieceRow>);
+static_assert(sizeof(PieceRow) == 10 * sizeof(Text) + 3 * sizeof(Sizes) + 4 * sizeof(double));
 static_assert(std::has_unique_object_representations_v<CallRow>);
 
 }  // namespace
@@ -52,12 +52,14 @@ Handle PieceRow::type() {
       .with("term", &PieceRow::term)
       .with("terms", &PieceRow::terms)
       .with("dtype", &PieceRow::dtype)
+      .with("role", &PieceRow::role)
       .with("ndim", &PieceRow::ndim)
       .with("global_shape", &PieceRow::global_shape)
       .with("offset", &PieceRow::offset)
       .with("extent", &PieceRow::extent)
       .with("hash", &PieceRow::hash)
       .with("position", &PieceRow::position)
+      .with("squares", &PieceRow::squares)
       .done();
 }
 
@@ -75,6 +77,7 @@ Handle CallRow::type() {
       .with("stage", &CallRow::stage)
       .with("microbatch", &CallRow::microbatch)
       .with("dtype", &CallRow::dtype)
+      .with("role", &CallRow::role)
       .with("ndim", &CallRow::ndim)
       .with("shape", &CallRow::shape)
       .done();

@@ -9,7 +9,7 @@
 // The rows of a trace's tables, as docs/trace-format.md describes them.
 namespace parity::trace_format {
 
-inline constexpr int kVersion = 1;
+inline constexpr int kVersion = 2;
 
 using Text = std::int32_t;  // an index into the dataset `strings`
 using Sizes = std::array<std::int64_t, Shape::kMaxDimensions>;
@@ -26,12 +26,14 @@ struct PieceRow {
   std::int32_t term;
   std::int32_t terms;
   Text dtype;
-  std::int32_t ndim;
+  Text role;
+  std::int64_t ndim;
   Sizes global_shape;
   Sizes offset;
   Sizes extent;
   std::uint64_t hash;
   std::int64_t position;  // in values_<dtype>, or -1 where only the hash was kept
+  double squares;
 
   static hdf5::Handle type();
 };
@@ -49,7 +51,8 @@ struct CallRow {
   std::int32_t stage;
   std::int32_t microbatch;
   Text dtype;
-  std::int64_t ndim;
+  Text role;
+  std::int32_t ndim;
   Sizes shape;
 
   static hdf5::Handle type();

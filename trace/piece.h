@@ -1,11 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
 
 #include "core/box.h"
+#include "core/precision.h"
 
 namespace parity {
 
@@ -28,18 +30,37 @@ inline constexpr std::array<std::string_view, 10> kKindNames{
 
 inline std::string_view name_of(Kind kind) { return kKindNames.at(static_cast<int>(kind)); }
 
-// Weights and optimizer state, as a step finds them and as it leaves them.
-inline constexpr std::array kStartState{Kind::start_weight, Kind::start_exp_avg,
-                                        Kind::start_exp_avg_sq};
-inline constexpr std::array kEndState{Kind::weight, Kind::exp_avg, Kind::exp_avg_sq};
-
-// A frozen weight has no optimizer state.
-inline std::span<const Kind> state_of(const std::array<Kind, 3>& kinds, bool frozen) {
-  return std::span(kinds).first(frozen ? 1 : kinds.size());
+constexpr bool is_gradient(Kind kind) {
+  return kind == Kind::gradient || kind == Kind::activation_gradient;
 }
 
-constexpr bool is_state(Kind kind) {
-  return kind <= Kind::start_exp_avg_sq || (kind >= Kind::weight && kind <= Kind::exp_avg_sq);
+// One tensor of a weight's state, as a step finds it and as it leaves it.
+struct Slot {
+  Kind start;
+  Kind end;
+  int power;  // of the gradient, which it is a running mean of
+};
+inline constexpr std::array<Slot, 3> kSlots{{{Kind::start_weight, Kind::weight, 0},
+                                             {Kind::start_exp_avg, Kind::exp_avg, 1},
+                                             {Kind::start_exp_avg_sq, Kind::exp_avg_sq, 2}}};
+inline constexpr std::size_t kWeightSlot = 0;
+inline constexpr std::size_t kFirstMoment = 1;
+inline constexpr std::size_t kSecondMoment = 2;
+
+// A frozen weight has no optimizer state.
+inline std::span<const Slot> slots_of(bool frozen) {
+  return std::span(kSlots).first(frozen ? 1 : kSlots.size());
+}
+
+// The size of kSlots, for a kind that is no slot's.
+constexpr std::size_t slot_of(Kind kind) {
+  const auto has_kind = [kind](const Slot& slot) { return slot.start == kind || slot.end == kind; };
+  return std::ranges::find_if(kSlots, has_kind) - kSlots.begin();
+}
+
+constexpr bool is_state(Kind kind) { return slot_of(kind) < kSlots.size(); }
+constexpr bool is_start(Kind kind) {
+  return is_state(kind) && kSlots.at(slot_of(kind)).start == kind;
 }
 
 // Names one global tensor of a run.
@@ -60,6 +81,7 @@ struct Piece {
   Box box;
   int term = 0;  // the tensor is the sum of `terms` terms
   int terms = 1;
+  Role role = Role::activation;
 };
 
 }  // namespace parity

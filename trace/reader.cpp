@@ -10,6 +10,7 @@
 #include "core/error.h"
 #include "core/text.h"
 #include "trace/format.h"
+#include "trace/roles_by_name.h"
 
 namespace parity {
 namespace {
@@ -22,9 +23,9 @@ hdf5::File open_trace(const Path& path) {
   hdf5::File file = hdf5::File::open(path);
   const auto version = file.integer_attribute("parity_trace_format");
   if (!version) file.fail("it is an HDF5 file of another kind");
-  if (*version != kVersion) {
+  if (*version < 1 || *version > kVersion) {
     throw InputError({path.string(),
-                      fmt::format("the trace has format {}, and this version reads format {}",
+                      fmt::format("the trace has format {}, and this version reads up to format {}",
                                   *version, kVersion),
                       "upgrade parity"});
   }
@@ -109,6 +110,8 @@ class Trace::Input {
     piece.dtype = dtype(row.dtype);
     piece.hash = row.hash;
     if (row.position >= 0) piece.position = row.position;
+    piece.role = declared(row.role).value_or(role_by_name(piece.key));
+    if (version > 1) piece.squares = row.squares;
     return piece;
   }
 
@@ -120,16 +123,18 @@ class Trace::Input {
     if (!std::ranges::binary_search(group->ranks, row.rank)) {
       file.fail(fmt::format("rank {} calls in a group that it is not part of", row.rank));
     }
-    return {row.step,
-            row.rank,
-            text(row.site),
-            named<CallKind>(row.kind, kCallKindNames),
-            named<Reduction>(row.reduction, kReductionNames),
-            group,
-            row.peer,
-            {named<Direction>(row.direction, kDirectionNames), row.stage, row.microbatch},
-            dtype(row.dtype),
-            shape(row.shape, row.ndim)};
+    Call call{row.step,
+              row.rank,
+              text(row.site),
+              named<CallKind>(row.kind, kCallKindNames),
+              named<Reduction>(row.reduction, kReductionNames),
+              group,
+              row.peer,
+              {named<Direction>(row.direction, kDirectionNames), row.stage, row.microbatch},
+              dtype(row.dtype),
+              shape(row.shape, row.ndim)};
+    call.role = declared(row.role).value_or(role_by_name(call));
+    return call;
   }
 
   LoggedValue decode(const CurveRow& row) const {
@@ -161,6 +166,7 @@ class Trace::Input {
   bool has_mark(const char* mark) const { return file.integer_attribute(mark) == 1; }
 
   hdf5::File file;
+  int version = file.integer_attribute("parity_trace_format").value_or(kVersion);
   std::vector<std::string> strings = read_strings(file);
   Table<PieceRow> pieces{file, "pieces"};
   Table<CallRow> calls{file, "calls"};
@@ -178,6 +184,11 @@ class Trace::Input {
     const auto found = std::ranges::find(names, text(index));
     if (found == names.end()) file.fail(fmt::format("\"{}\" means nothing here", text(index)));
     return static_cast<Enum>(found - names.begin());
+  }
+
+  std::optional<Role> declared(Text index) const {
+    if (version == 1 || text(index).empty()) return std::nullopt;
+    return named<Role>(index, kRoleNames);
   }
 
   Dtype dtype(Text index) const {
@@ -327,6 +338,11 @@ HostTensor Trace::values(const StoredPiece& piece) const {
                                 piece.key.name, piece.key.step));
   }
   return tensor;
+}
+
+std::optional<double> Trace::squares(const StoredPiece& piece) const {
+  if (piece.squares || !piece.position) return piece.squares;
+  return sum_of_squares(values(piece));
 }
 
 }  // namespace parity

@@ -21,6 +21,7 @@ struct StoredPiece : Piece {
   std::uint64_t hash = 0;
   int file = 0;
   std::optional<Index> position;  // empty where only the hash was kept
+  std::optional<double> squares;  // their sum, which format 1 lacks
 };
 
 using PieceIndex = std::map<TensorKey, std::vector<StoredPiece>>;
@@ -69,6 +70,9 @@ class Trace {
 
   // Checks the values against the piece's hash.
   HostTensor values(const StoredPiece& piece) const;
+
+  // The sum of the squares of a piece's values, if the trace tells it.
+  std::optional<double> squares(const StoredPiece& piece) const;
 
  private:
   class Input;

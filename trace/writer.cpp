@@ -64,8 +64,9 @@ struct TraceWriter::Output {
     const Box& box = piece.box;
     add(pieces,
         {step, intern(name_of(kind)), intern(name), occurrence, piece.place, piece.rank, piece.term,
-         piece.terms, intern(name_of(tensor.dtype)), box.global.dimensions(), padded(box.global),
-         padded(box.offset), padded(box.extent), hash_of(tensor, box), position});
+         piece.terms, intern(name_of(tensor.dtype)), intern(name_of(piece.role)),
+         box.global.dimensions(), padded(box.global), padded(box.offset), padded(box.extent),
+         hash_of(tensor, box), position, sum_of_squares(tensor)});
   }
 
   template <class Row>
@@ -124,12 +125,12 @@ void TraceWriter::add_hash(const Piece& piece, const HostTensor& values) {
 
 void TraceWriter::add_call(const Call& call) {
   Output& out = *output_;
-  out.add(out.calls,
-          {call.step, call.rank, out.intern(call.site), out.intern(name_of(call.kind)),
-           out.intern(name_of(call.reduction)), out.intern(call.group->name),
-           out.intern(fmt::format("{}", fmt::join(call.group->ranks, ","))), call.peer,
-           out.intern(name_of(call.cargo.direction)), call.cargo.stage, call.cargo.microbatch,
-           out.intern(name_of(call.dtype)), call.shape.dimensions(), padded(call.shape)});
+  out.add(out.calls, {call.step, call.rank, out.intern(call.site), out.intern(name_of(call.kind)),
+                      out.intern(name_of(call.reduction)), out.intern(call.group->name),
+                      out.intern(fmt::format("{}", fmt::join(call.group->ranks, ","))), call.peer,
+                      out.intern(name_of(call.cargo.direction)), call.cargo.stage,
+                      call.cargo.microbatch, out.intern(name_of(call.dtype)),
+                      out.intern(name_of(call.role)), call.shape.dimensions(), padded(call.shape)});
 }
 
 void TraceWriter::add_wait(const Wait& wait) {

@@ -4,7 +4,6 @@
 
 #include "harness/bisect/git.h"
 #include "harness/candidates/recorded_run.h"
-#include "harness/expected/judge.h"
 #include "scenarios/scenario_writer.h"
 
 namespace parity {
@@ -79,11 +78,11 @@ CaseResult CommitTester::run_built_engine(const Scenario& scenario, const Case& 
     arguments.insert(arguments.end(), {"--inject", fault.text});
   const auto fate = execute(arguments, log);
 
-  CaseResult result{.checked_steps = scenario.checked_steps.value(),
-                    .traces = folder_of_only_case(folder)};
+  CaseResult result{.traces = folder_of_only_case(folder)};
   try {
     if (result.traces) {
-      judge_trace(Trace(traces_in(*result.traces)), Candidate(one), runner.oracle(), result);
+      const Claim claim{one, precision_of(one.layout.dtype), scenario.checked_steps.value()};
+      judge_by_reference(RecordedRun(*result.traces, {}).run(), claim, runner.oracle(), result);
     } else {
       result.error = fmt::format("{} {}, and left no trace", recipe_.binary.string(),
                                  fate.value_or("ended well"));

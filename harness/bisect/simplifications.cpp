@@ -49,15 +49,11 @@ class Simplifier {
   }
 
   void shrink_axes() {
-    for (const auto& [name, axis] : {std::pair{"pp", &Layout::pp},
-                                     {"dp", &Layout::dp},
-                                     {"fsdp", &Layout::fsdp},
-                                     {"cp", &Layout::cp},
-                                     {"tp", &Layout::tp},
-                                     {"microbatches", &Layout::microbatches}}) {
+    for (const LayoutKey& key : size_keys()) {
+      int Layout::* const axis = key.size;
       const int size = std::max(case_.layout.*axis, case_.layouts().back().*axis);
       for (const int smaller : smaller_than(size)) {
-        change(smaller == 1 ? fmt::format("{} = {}", name, size) : "",
+        change(smaller == 1 ? fmt::format("{} = {}", key.name, size) : "",
                [smaller, member = axis](Layout& layout) {
                  layout.*member = std::min(layout.*member, smaller);
                  if (member == &Layout::pp) layout.layers_per_stage.clear();

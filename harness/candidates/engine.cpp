@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "harness/candidates/recorded_run.h"
 #include "harness/processes/supervisor.h"
 #include "harness/processes/worker_pool.h"
 #include "harness/ranks/case_folder.h"
@@ -31,7 +32,11 @@ void run_in_fibers(const RunSpec& spec, Leg leg, ThreadPool& pool, RunOutput& ou
   std::exception_ptr failure;
   try {
     run_local_ranks(layout.world(), *open_device(layout.device, own_pool ? *own_pool : pool),
-                    interleaving, TracedRank{job, trace, faults, spec.checked_steps});
+                    interleaving, [&](Device& device, Communicator& transport) {
+                      TracedRank body{job, trace, faults, spec.checked_steps};
+                      if (transport.rank() == 0) body.after_each_step = output.seen.after_each_step;
+                      body(device, transport);
+                    });
     trace.complete();
   } catch (const Deadlock&) {
     failure = std::current_exception();
@@ -47,7 +52,7 @@ void run_in_fibers(const RunSpec& spec, Leg leg, ThreadPool& pool, RunOutput& ou
 void run_in_processes(const RunSpec& spec, Leg leg, WorkerPool& workers, RunOutput& output) {
   const Layout& layout = spec.one.layout_at(leg.first_step);
   for (int rank = 0; rank < layout.world(); ++rank) {
-    std::filesystem::remove(output.traces.emplace_back(trace_in(spec.folder, leg, rank)));
+    output.traces.push_back(trace_in(spec.folder, leg, rank));
   }
   // A new name each time, since other machines may remember what an old folder held.
   const ScratchFolder meetings(spec.folder / ".meetings");
@@ -64,8 +69,12 @@ void run_in_processes(const RunSpec& spec, Leg leg, WorkerPool& workers, RunOutp
 
 }  // namespace
 
-RunOutput run_engine(const RunSpec& spec, ThreadPool& pool, WorkerPool& workers) {
-  RunOutput output{.seen = {std::vector<bool>(spec.faults.size())}};
+RunOutput run_engine(const RunSpec& spec, ThreadPool& pool, WorkerPool& workers,
+                     Progress& progress) {
+  // Those of an earlier run may have other names, and would be read along with this one's.
+  for (const Path& stale : traces_in(spec.folder)) std::filesystem::remove(stale);
+  Progress::Task task(progress, "training", spec.scenario.workload.training.steps);
+  RunOutput output{.seen = {std::vector<bool>(spec.faults.size()), {}, [&] { task.advance(); }}};
   const std::vector<Leg> legs = spec.one.legs(spec.scenario.workload.training.steps);
   try {
     if (legs.size() > 1) prepare_checkpoint(spec, output);
@@ -85,6 +94,7 @@ RunOutput run_engine(const RunSpec& spec, ThreadPool& pool, WorkerPool& workers)
   } catch (const std::exception& error) {
     output.error = error.what();
   }
+  output.seen.after_each_step = [] {};
   return output;
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/thread_pool.h"
 #include "harness/ranks/traced_rank.h"
+#include "reports/progress.h"
 #include "scenarios/scenario.h"
 #include "scenarios/seed.h"
 
@@ -37,6 +38,7 @@ struct RunOutput {
 };
 
 // Local ranks compute on `pool`, and the others are processes of `workers`.
-RunOutput run_engine(const RunSpec& spec, ThreadPool& pool, WorkerPool& workers);
+RunOutput run_engine(const RunSpec& spec, ThreadPool& pool, WorkerPool& workers,
+                     Progress& progress);
 
 }  // namespace parity

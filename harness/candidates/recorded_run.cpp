@@ -1,12 +1,11 @@
 #include "harness/candidates/recorded_run.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
 
-#include "compare/curve_rules.h"
+#include "compare/logged_curves.h"
 #include "core/text.h"
 
 namespace parity {
@@ -21,17 +20,6 @@ bool is_hdf5(const Path& file) {
   std::string start(4, '\0');
   open_for_reading(file).read(start.data(), std::ssize(start));
   return start == "\x89HDF";
-}
-
-// Of a curve that was logged in bf16, and else none.
-Curve bf16_spacings(const Curve& curve) {
-  Curve spacings;
-  for (const auto& [step, value] : curve) {
-    if (!std::isnormal(value)) continue;
-    if (round_to(Dtype::bf16, value) != value) return {};
-    spacings[step] = std::ldexp(2 * unit_roundoff(Dtype::bf16), std::ilogb(value));
-  }
-  return spacings;
 }
 
 [[noreturn]] void reject_layout(const Path& where) {
@@ -49,17 +37,12 @@ Layout engine_layout(const Json& json, const Path& where) {
   Layout layout{.recompute = json.value("recompute", Json()) == true,
                 .exact = json.value("exact", Json()) == true};
   double product = 1;
-  for (const auto& [key, field] : {std::pair{"pp", &Layout::pp},
-                                   {"dp", &Layout::dp},
-                                   {"fsdp", &Layout::fsdp},
-                                   {"cp", &Layout::cp},
-                                   {"tp", &Layout::tp},
-                                   {"microbatches", &Layout::microbatches}}) {
-    const Json count = json.value(key, Json(1));
+  for (const LayoutKey& key : size_keys()) {
+    const Json count = json.value(key.name, Json(1));
     if (!count.is_number_unsigned() && count != 1) reject_layout(where);
     product *= count.get<double>();
     if (product < 1 || product > 1 << 28) reject_layout(where);
-    layout.*field = count;
+    layout.*key.size = count;
   }
   const auto dtype = dtype_named(json.value("dtype", ""));
   if (!dtype || dtype > Dtype::bf16) reject_layout(where);
@@ -134,13 +117,11 @@ RecordedRun::RecordedRun(const Path& where, const LogOptions& options)
   }
   const Json layout = layout_in(*trace, where);
   layout_json = layout.dump(-1, ' ', false, Json::error_handler_t::replace);
-  dtype = dtype_named(layout.value("dtype", ""));
-  if (dtype > Dtype::bf16) dtype.reset();
+  precision = precision_named(layout.value("dtype", ""));
   if (!ranks) engine_case = engine_case_of(*trace, files, where);
-  log = {.format = fmt::format("trace of {}, in {}", ranks ? "a recorded trainer" : "the engine",
-                               counted(std::ssize(files), "file")),
-         .curves = LoggedCurves(*trace).curves()};
-  for (const Metric metric : kMetrics) log.units[metric] = bf16_spacings(log.curves[metric]);
+  log = log_of(*trace);
+  log.format = fmt::format("trace of {}, in {}", ranks ? "a recorded trainer" : "the engine",
+                           counted(std::ssize(files), "file"));
   if (!trace->complete()) log.notes.emplace_back("the run did not reach its end");
 }
 
@@ -150,12 +131,22 @@ bool RecordedRun::is_same_as(const RecordedRun& other) const {
   return same_file && (trace || log.curves[Metric::loss] == other.log.curves[Metric::loss]);
 }
 
-std::vector<Finding> RecordedRun::products_outside(Dtype widest, Dtype narrowest) const {
-  if (engine_case || !dtype || (widest <= dtype && dtype <= narrowest)) return {};
+Precision RecordedRun::admit_tf32(Precision asked, Judgement& judgement) const {
+  if (trace && !precision)
+    judgement.coverage().left_out["the precision of its products"] = "the trace does not say";
+  if (precision != Precision::tf32 || asked != Precision::fp32) return asked;
+  judgement.note(
+      "the trainer multiplies in TF32, so it was judged at that precision; turn TF32 off to see "
+      "smaller faults");
+  return Precision::tf32;
+}
+
+std::vector<Finding> RecordedRun::products_outside(Precision finest, Precision coarsest) const {
+  if (engine_case || !precision || (finest <= precision && precision <= coarsest)) return {};
   const std::string message = fmt::format(
       "the trainer multiplies in {}, but the run is judged as {}; if that is meant, change the "
       "dtype or trainer.narrowest",
-      name_of(*dtype), name_of(widest));
+      name_of(*precision), name_of(finest));
   return {{{Check::dtype, 1}, {message}}};
 }
 

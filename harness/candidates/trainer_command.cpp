@@ -4,10 +4,12 @@
 
 #include <fmt/format.h>
 
+#include "compare/paired_curves.h"
 #include "core/child_process.h"
 #include "core/text.h"
+#include "harness/candidates/observed_mesh.h"
 #include "harness/candidates/recorded_run.h"
-#include "harness/expected/judge.h"
+#include "harness/expected/reference.h"
 
 namespace parity {
 namespace {
@@ -19,12 +21,14 @@ namespace fs = std::filesystem;
 constexpr Index kLastLines = 40;
 
 // Gives how it broke down, if it did.
-std::optional<std::string> run_command(Command command, double timeout) {
+std::optional<std::string> run_command(Command command, double timeout,
+                                       const std::function<void()>& meanwhile) {
   command.arguments.insert(command.arguments.begin(), {own_program(), std::string(kReapCommand)});
   ChildProcess reaper(command);
-  if (reaper.wait(std::chrono::duration_cast<std::chrono::milliseconds>(
-          std::chrono::duration<double>(timeout)))) {
-    return reaper.succeeded() ? std::nullopt : std::optional("the trainer " + reaper.fate());
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::duration<double>(timeout);
+  for (; std::chrono::steady_clock::now() < deadline; meanwhile()) {
+    if (reaper.wait(200ms))
+      return reaper.succeeded() ? std::nullopt : std::optional("the trainer " + reaper.fate());
   }
   reaper.signal(SIGTERM);
   reaper.wait(60s);
@@ -85,7 +89,7 @@ class TrainerRun {
       fs::remove(*log);
     const EarlierLog earlier(log);
 
-    result_.error = run_command(command(), trainer_.timeout);
+    result_.error = run_with_progress();
     const std::vector<Path> traces = traces_in(folder_);
     files.insert(traces.begin(), traces.end());
     try {
@@ -93,27 +97,68 @@ class TrainerRun {
         judge_traces(traces);
       } else {
         earlier.require_replaced();
-        judge_log(RecordedRun(*log, setup_.log_options).log, log->string(),
-                  trainer_.precision(spec_.one.layout), oracle_, result_);
+        judge_log(RecordedRun(*log, setup_.log_options), claim(), oracle_, result_);
       }
     } catch (const InputError& error) {
       if (!result_.error) result_.error = in_one_line(error);
     }
     if (result_.error) result_.output = last_lines(output(), kLastLines);
-    for (const std::string& key : placeholders_.unused_keys()) {
-      result_.judgement.note(fmt::format(
-          "the command has no {{{0}}}, so the trainer was not told the layout's {0}", key));
-    }
+    note_unseen_keys(log.has_value());
     return std::move(result_);
   }
 
  private:
   Path output() const { return folder_ / "output.log"; }
 
+  Path progress_file() const { return folder_ / ".progress"; }
+
+  Claim claim() const {
+    return {spec_.one, trainer_.precision(spec_.one.layout), spec_.checked_steps};
+  }
+
+  // The recorder adds a byte to that file after each step.
+  std::optional<std::string> run_with_progress() {
+    Progress::Task task(oracle_.progress(), "trainer", oracle_.workload().training.steps);
+    std::uintmax_t shown = 0;
+    std::error_code absent;
+    fs::remove(progress_file(), absent);
+    auto error = run_command(command(), trainer_.timeout, [&] {
+      const std::uintmax_t steps = fs::file_size(progress_file(), absent);
+      for (; !absent && shown < steps; ++shown) task.advance();
+    });
+    fs::remove(progress_file(), absent);
+    return error;
+  }
+
+  void note_unseen_keys(bool is_log) {
+    Judgement& judgement = result_.judgement;
+    const auto unseen = leave_out_unseen_keys(spec_.one.layout, !is_log, judgement.coverage());
+    for (const std::string& key : placeholders_.unused_keys()) {
+      judgement.note(fmt::format(
+          "the command has no {{{0}}}, so the trainer was not told the layout's {0}", key));
+      if (const Case* twin = unseen.contains(key) ? twin_of_case() : nullptr) {
+        judgement.doubt(fmt::format(
+            "this case runs the same command as {}, so it does not test {}; add {{{}}} to "
+            "trainer.command",
+            twin->name, key, key));
+      }
+    }
+  }
+
+  const Case* twin_of_case() const {
+    const TrainingConfig& training = oracle_.workload().training;
+    const std::vector<std::string> words = trainer_.words_for(training, spec_.one.layout);
+    for (const Case& other : spec_.scenario.cases) {
+      if (other.name != spec_.one.name && !other.skipped &&
+          trainer_.words_for(training, other.layout) == words)
+        return &other;
+    }
+    return nullptr;
+  }
+
   std::optional<Path> log_file() {
     if (!trainer_.log) return std::nullopt;
     result_.evidence = Evidence::curves;
-    result_.checked_steps.clear();
     return trainer_.log == TrainerConfig::kOutput
                ? output()
                : trainer_.folder / placeholders_.fill(*trainer_.log);
@@ -125,6 +170,7 @@ class TrainerRun {
       command.arguments.push_back(placeholders_.fill(word));
     command.extra_environment = {
         {"PARITY_TRACE", trainer_.log ? "" : folder_.string()},
+        {"PARITY_PROGRESS", progress_file().string()},
         {"PARITY_STEPS", fmt::format("{}", fmt::join(spec_.checked_steps, ","))}};
     return command;
   }
@@ -143,9 +189,14 @@ class TrainerRun {
                                     counted(layout.world(), "rank"), ranks),
                         "start {world} processes in trainer.command"});
     }
-    const Dtype precision = trainer_.precision(layout);
-    judge_trace(trace, {spec_.one, precision}, oracle_, result_,
-                run.products_outside(layout.dtype, precision));
+    if (const ObservedMesh mesh(trace); !mesh.fits(layout)) {
+      reject_mesh(layout, mesh.layout(), folder_.string(),
+                  "make trainer.command use each placeholder for its own kind of parallelism");
+    }
+    Claim claimed = claim();
+    claimed.precision = run.admit_tf32(claimed.precision, result_.judgement);
+    judge_by_reference(run.run(), claimed, oracle_, result_,
+                       run.products_outside(precision_of(layout.dtype), claimed.precision));
   }
 
   const RunSpec& spec_;
@@ -154,10 +205,23 @@ class TrainerRun {
   Oracle& oracle_;
   Path folder_;
   Placeholders placeholders_;
-  CaseResult result_{.checked_steps = spec_.checked_steps};
+  CaseResult result_;
 };
 
 }  // namespace
+
+void judge_log(const RecordedRun& run, const Claim& claim, Oracle& oracle, CaseResult& result) {
+  const Location where = run.path.string();
+  require_numbering(run.log, where, Numbering::steps);
+  judge_by_reference({run.log}, claim, oracle, result);
+  if (pairs_of(Metric::loss, run.log, {.curves = result.reference_curves}).empty()) {
+    throw InputError({where,
+                      fmt::format("the log has a loss at none of the steps 1 to {}",
+                                  oracle.workload().training.steps),
+                      "log every step; if the log counts them from 0, give --first-step 0"});
+  }
+  for (const std::string& note : run.log.notes) result.judgement.note(note);
+}
 
 CaseResult run_trainer(const RunSpec& spec, const TrainerSetup& setup, Oracle& oracle,
                        std::set<Path>& files) {

@@ -1,13 +1,12 @@
 #pragma once
 
-#include "compare/result.h"
 #include "harness/candidates/engine.h"
-#include "harness/expected/oracle.h"
-#include "trace/logs/log.h"
+#include "harness/candidates/recorded_run.h"
+#include "harness/expected/reference.h"
 
 namespace parity {
 
-// The hidden command under which this program keeps a trainer's processes.
+// The hidden command under which this program ends all that a trainer has started.
 inline constexpr std::string_view kReapCommand = "reap";
 
 // What the cases of a [trainer] scenario share.
@@ -15,6 +14,9 @@ struct TrainerSetup {
   Path seed_dir;
   LogOptions log_options;
 };
+
+// Against the reference. Throws InputError if the log has none of the workload's steps.
+void judge_log(const RecordedRun& run, const Claim& claim, Oracle& oracle, CaseResult& result);
 
 // Runs the scenario's trainer for one case, and judges its trace or its log. Adds the trace's files
 // to `files`.

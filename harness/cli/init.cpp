@@ -1,11 +1,15 @@
-#include "harness/cli/init.h"
-
 #include <cerrno>
 #include <cstdio>
+#include <system_error>
+
+#include <CLI/CLI.hpp>
+#include <fmt/core.h>
 
 #include "core/error.h"
+#include "core/text.h"
+#include "harness/cli/command.h"
 
-namespace parity {
+namespace parity::cli {
 namespace {
 
 constexpr std::string_view kFirstScenario =
@@ -60,8 +64,6 @@ schedule = ["1F1B", "GPipe"]
 # To judge a trainer of your own in these layouts, add a [trainer] table: see docs/trainers.md.
 )";
 
-}  // namespace
-
 void write_first_scenario(const Path& file) {
   const auto refusal = [&](int error) {
     if (error == EEXIST) {
@@ -83,4 +85,28 @@ void write_first_scenario(const Path& file) {
   throw refusal(error);
 }
 
-}  // namespace parity
+void add_init(CLI::App& command, Arguments& arguments) {
+  command.add_option("file", arguments.new_scenario, "The file to write")
+      ->capture_default_str()
+      ->type_name("FILE");
+}
+
+int init(const Arguments& arguments) {
+  write_first_scenario(arguments.new_scenario);
+  fmt::print("wrote {}; run it with: parity run {}\n", printable(arguments.new_scenario),
+             shell_word(arguments.new_scenario));
+  return 0;
+}
+
+}  // namespace
+
+Subcommand init_command() {
+  return {"init",
+          "Writes a commented scenario to begin with",
+          "  parity init my.toml",
+          add_init,
+          init,
+          /*writes_result=*/false};
+}
+
+}  // namespace parity::cli

@@ -22,101 +22,160 @@ int jittered_runs(int steps) {
   return std::max(kLeastJitteredRuns, static_cast<int>(ceil_div(kLeastPoints, steps)));
 }
 
-double jitter_size(Dtype dtype) { return unit_roundoff(dtype) * (dtype == Dtype::bf16 ? 0.5 : 2); }
+// Tokens that follow the same few tokens have about the same values, and round alike. This is the
+// size of the average token's group.
+double repeats_in(const Batch& batch) {
+  constexpr Index kContext = 5;
+  std::map<std::array<Index, kContext>, double> groups;
+  double tokens = 0;
+  for (Index i = 0; i < std::ssize(batch.labels); ++i) {
+    if (batch.labels[i] == kIgnoredLabel) continue;
+    std::array<Index, kContext> context{batch.labels[i]};
+    for (Index back = 0; back + 1 < kContext; ++back)
+      context.at(back + 1) = batch.input_ids[i - std::min(back, i % batch.seq_len)];
+    ++groups[context];
+    ++tokens;
+  }
+  double squares = 0;
+  for (const auto& [context, size] : groups) squares += size * size;
+  return tokens > 0 ? squares / tokens : 1;
+}
 
-// The reference in fp64 and in the working precision, for which fp32 stands in if that is fp64.
-class Evaluations {
+// Makes the targets of a pass from the reference in fp64 and in the working precision, for which
+// fp32 stands in if that is fp64.
+class PassBuilder {
  public:
-  Evaluations(int step, Dtype working, ThreadPool& pool,
-              const std::function<Evaluation(Dtype)>& evaluate)
-      : step_(step), working_(working), runs_(2) {
-    pool.for_each(std::ssize(runs_), [&](Index i) {
-      runs_[i] = evaluate(i == 0 ? Dtype::fp64 : std::max(working, Dtype::fp32));
+  PassBuilder(int step, Precision precision, ThreadPool& pool)
+      : step_(step), precision_(precision), pool_(pool), targets_{.loss = {precision}} {}
+
+  // Adds a batch's share of the loss and its tensors: those of the backward pass too, if it has
+  // any.
+  void add(const Batch& batch, Kind kind, int occurrence, std::vector<WeightSpec> trained,
+           const std::function<Evaluation(Precision)>& evaluate) {
+    std::array<Evaluation, 2> runs;
+    pool_.for_each(2, [&](Index i) {
+      runs.at(i) = evaluate(i == 0 ? Precision::fp64 : std::max(precision_, Precision::fp32));
     });
+    auto& [r, p] = runs;
+    LossTarget& loss = targets_.loss;
+    loss.exact += r.loss_sum;
+    loss.tokens += static_cast<double>(r.loss_terms);
+    loss.repeats = std::max(loss.repeats, repeats_in(batch));
+    rounded_loss_ += p.loss_sum;
+
+    auto weight = trained.begin();
+    for (std::size_t i = 0; i < r.blocks.size(); ++i) {
+      const std::string& name = r.blocks[i].name;
+      for (; weight != trained.end() && lies_in(weight->name, name); ++weight) {
+        const Target& target = add({step_, Kind::gradient, weight->name}, weight->role,
+                                   r.gradients.at(weight->name), p.gradients.at(weight->name));
+        targets_.gradient_norm = std::hypot(targets_.gradient_norm, norm(target.exact.values));
+      }
+      const bool is_last = i + 1 == r.blocks.size();
+      const Role role = is_last ? Role::statistic : Role::activation;
+      const Target& output =
+          add({step_, kind, name, occurrence}, role, r.blocks[i].value, p.blocks[i].value);
+      if (is_last) loss.token_noise = std::max(output.noise, loss.token_noise);
+      if (!r.blocks[i].gradient.values.empty())
+        add({step_, Kind::activation_gradient, name}, role, r.blocks[i].gradient,
+            p.blocks[i].gradient);
+    }
+    if (weight != trained.end()) throw std::logic_error(weight->name + " belongs to no block");
   }
 
-  Index blocks() const { return std::ssize(runs_.front().blocks); }
-  const std::string& block_name(Index i) const { return runs_.front().blocks[i].name; }
-  double loss_sum() const { return runs_.front().loss_sum; }
-  Index loss_terms() const { return runs_.front().loss_terms; }
-
-  // Each of these can be taken once.
-  Target block(Index i, Kind kind, int occurrence = 0) {
-    const auto field = kind == Kind::activation_gradient ? &reference::BlockOutput::gradient
-                                                         : &reference::BlockOutput::value;
-    const Dtype dtype =
-        block_name(i) == reference::kTokenLosses ? master_dtype(working_) : working_;
-    return target({step_, kind, block_name(i), occurrence}, dtype, runs_.front().blocks[i].*field,
-                  runs_.back().blocks[i].*field);
-  }
-
-  Target gradient(const std::string& name) {
-    return target({step_, Kind::gradient, name}, master_dtype(working_),
-                  runs_.front().gradients.at(name), runs_.back().gradients.at(name));
+  PassTargets finish() {
+    LossTarget& loss = targets_.loss;
+    if (precision_ != Precision::fp64) loss.bias = relative_error(rounded_loss_, loss.exact);
+    loss.exact /= loss.tokens;
+    std::vector<double> alignments;
+    for (const auto& [key, target] : targets_.tensors) {
+      if (key.kind == Kind::gradient && std::isfinite(target.bias))
+        alignments.push_back(target.bias / target.noise);
+    }
+    for (auto& [key, target] : targets_.tensors) {
+      if (key.kind == Kind::gradient)
+        target.alignment = norm(alignments) / std::sqrt(std::max<Index>(1, std::ssize(alignments)));
+      if (loss.repeats >= 2) target.samples = loss.tokens / loss.repeats;
+    }
+    return std::move(targets_);
   }
 
  private:
-  Target target(TensorKey key, Dtype dtype, Array& r, Array& p) const {
-    TensorSpec spec{std::move(key), dtype, r.shape};
-    return calibrate(std::move(spec), working_, std::exchange(r, {}), std::exchange(p, {}));
+  // Takes the arrays.
+  const Target& add(const TensorKey& key, Role role, Array& r, Array& p) {
+    TensorSpec spec{key, dtype_of(role, working_dtype(precision_)), r.shape, role,
+                    static_cast<int>(targets_.tensors.size())};
+    return targets_.tensors[key] =
+               calibrate(std::move(spec), precision_, std::exchange(r, {}), std::exchange(p, {}));
   }
 
   int step_;
-  Dtype working_;
-  std::vector<Evaluation> runs_;
+  Precision precision_;
+  ThreadPool& pool_;
+  PassTargets targets_;
+  double rounded_loss_ = 0;
 };
 
-// Adds one batch's block outputs, and its share of the loss. finish_loss() follows the last.
-void add_forward(Evaluations& both, Kind kind, int occurrence, PassTargets& targets) {
-  for (Index i = 0; i < both.blocks(); ++i) {
-    targets.forward.push_back(both.block(i, kind, occurrence));
-  }
-  LossTarget& loss = targets.loss;
-  loss.exact += both.loss_sum();
-  loss.tokens += both.loss_terms();
-  loss.token_noise = std::max(targets.forward.back().noise, loss.token_noise);
-}
-
-void finish_loss(LossTarget& loss, Dtype working) {
-  loss.working = working;
-  loss.exact /= static_cast<double>(loss.tokens);
-}
-
-std::uint64_t key_of(Kind kind, int step, const RecordedWeights& weights, Dtype dtype) {
-  return hash_more(hash_more(hash_more(weights.hash, name_of(kind)), name_of(dtype)), step);
+std::uint64_t key_of(Kind kind, int step, const RecordedWeights& weights, Precision precision) {
+  return hash_more(hash_more(hash_more(weights.hash, name_of(kind)), name_of(precision)), step);
 }
 
 }  // namespace
 
-Oracle::Oracle(const Workload& workload, const SeedData& seed, const std::set<Dtype>& dtypes,
-               const MemoryBudget& memory, ThreadPool& pool)
-    : workload_(workload), seed_(seed), pool_(pool), passes_(memory.remembered_passes, pool) {
-  // Run 0 is the exact one, and each dtype's jittered runs follow.
-  const std::vector<Dtype> listed(dtypes.begin(), dtypes.end());
-  const int draws = jittered_runs(workload.training.steps);
+Oracle::Oracle(const Workload& workload, const SeedData& seed, Maker maker,
+               const std::set<Precision>& precisions, const MemoryBudget& memory, ThreadPool& pool,
+               Progress& progress)
+    : workload_(workload),
+      seed_(seed),
+      maker_(maker),
+      jobs_(memory.jobs),
+      pool_(pool),
+      progress_(progress),
+      passes_(memory.remembered_passes, pool) {
+  train_freely(precisions);
+}
+
+const Oracle::Spread& Oracle::spread(Precision precision) {
+  const std::lock_guard lock(mutex_);
+  if (!spreads_.contains(precision)) train_freely({precision});
+  return spreads_.at(precision);
+}
+
+void Oracle::train_freely(const std::set<Precision>& precisions) {
+  // Run 0 is the exact one, and each precision's jittered runs follow.
+  const std::vector<Precision> listed(precisions.begin(), precisions.end());
+  const int draws = jittered_runs(workload_.training.steps);
+  const bool keeps_weights = precisions.contains(Precision::fp64);
   std::vector<reference::Run> runs(1 + draws * listed.size());
-  pool.for_each(std::ssize(runs), memory.jobs, [&](Index i) {
-    const Dtype dtype = i == 0 ? Dtype::fp64 : listed[(i - 1) / draws];
-    const reference::Jitter jitter{i == 0 ? 0 : jitter_size(dtype), static_cast<int>(i % draws)};
-    runs[i] = reference::train(workload, seed, dtype, jitter, pool);
-    if (dtype != Dtype::fp64 || !dtypes.contains(Dtype::fp64) || i > kLeastJitteredRuns) {
-      runs[i].final_weights.clear();
-    }
+  Progress::Task task(progress_, "reference", std::ssize(runs) * workload_.training.steps);
+  pool_.for_each(std::ssize(runs), jobs_, [&](Index i) {
+    const Precision precision = i == 0 ? Precision::fp64 : listed[(i - 1) / draws];
+    const reference::Jitter jitter{i == 0 ? 0 : limits_of(precision).jitter,
+                                   static_cast<int>(i % draws),
+                                   maker_ == Maker::trainer && precision != Precision::fp64};
+    runs[i] = reference::train(workload_, seed_, precision, jitter, pool_, [&] { task.advance(); });
+    if (!keeps_weights || i > kLeastJitteredRuns) runs[i].final_weights.clear();
   });
 
-  curves_ = runs.front().curves;
-  final_weights_ = std::move(runs.front().final_weights);
+  if (spreads_.empty()) curves_ = runs.front().curves;
+  for (auto& [name, weight] : runs.front().final_weights)
+    final_weights_[name] = {.exact = std::move(weight), .source = "the free-running reference"};
   auto run = runs.begin() + 1;
-  for (const Dtype dtype : listed) {
+  for (const Precision precision : listed) {
+    Spread& spread = spreads_[precision];
     std::vector<Curves> jittered;
     for (int draw = 0; draw < draws; ++draw, ++run) {
       jittered.push_back(run->curves);
+      for (const auto& [step, error] : run->norm_errors)
+        spread.norm_slack[step] = std::max(spread.norm_slack[step], 2 * error);
       for (const auto& [name, weight] : run->final_weights) {
-        drifts_[name] =
-            std::max(drifts_[name], relative_error(weight.values, final_weights_.at(name).values));
+        Target& target = final_weights_.at(name);
+        target.noise = std::max(target.noise, relative_error(weight.values, target.exact.values));
       }
     }
-    bands_[dtype] = calibrate_curves(curves_, jittered, dtype);
+    spread.band = band_of_reference(curves_, jittered, precision);
+    for (auto& [step, limit] : spread.band.limit[Metric::grad_norm])
+      limit += spread.norm_slack[step];
   }
 }
 
@@ -135,47 +194,32 @@ std::set<int> Oracle::default_checked_steps(const Case& one) const {
 }
 
 std::shared_ptr<const PassTargets> Oracle::training(int step, const RecordedWeights& weights,
-                                                    Dtype dtype) {
-  return passes_.get(key_of(Kind::activation, step, weights, dtype), [&] {
+                                                    Precision precision) {
+  return passes_.get(key_of(Kind::activation, step, weights, precision), [&] {
     const Batch batch = seed_.batches->train(step, {0, workload_.data.global_batch});
-    Evaluations both(step, dtype, pool_, [&](Dtype precision) {
+    std::vector<WeightSpec> trained = weights_of(workload_.model);
+    std::erase_if(trained, [](const WeightSpec& weight) { return weight.frozen; });
+    PassBuilder pass(step, precision, pool_);
+    pass.add(batch, Kind::activation, 0, trained, [&](Precision each) {
       return reference::gradients(workload_, weights.arrays, batch, step,
-                                  {precision, reference::Keep::block_outputs}, pool_);
+                                  {each, reference::Keep::block_outputs}, pool_);
     });
-    PassTargets targets;
-    add_forward(both, Kind::activation, 0, targets);
-    finish_loss(targets.loss, dtype);
-
-    std::vector<WeightSpec> pending = weights_of(workload_.model);
-    std::erase_if(pending, [](const WeightSpec& weight) { return weight.frozen; });
-    for (Index i = both.blocks() - 1; i >= 0 && !pending.empty(); --i) {
-      targets.backward.push_back(both.block(i, Kind::activation_gradient));
-      while (!pending.empty() && lies_in(pending.back().name, both.block_name(i))) {
-        targets.backward.push_back(both.gradient(pending.back().name));
-        targets.backward.back().is_lookup = pending.back().name == "model.embed_tokens.weight" &&
-                                            !workload_.model.tie_word_embeddings;
-        pending.pop_back();
-      }
-    }
-    if (!pending.empty()) throw std::logic_error(pending.back().name + " belongs to no block");
-    return targets;
+    return pass.finish();
   });
 }
 
 std::shared_ptr<const PassTargets> Oracle::validation(int step, const RecordedWeights& weights,
-                                                      Dtype dtype) {
-  return passes_.get(key_of(Kind::validation_activation, step, weights, dtype), [&] {
-    PassTargets targets;
+                                                      Precision precision) {
+  return passes_.get(key_of(Kind::validation_activation, step, weights, precision), [&] {
+    PassBuilder pass(step, precision, pool_);
     for (int i = 0; i < seed_.batches->validation_batches(); ++i) {
       const Batch batch = seed_.batches->validation(i, {0, workload_.data.global_batch});
-      Evaluations both(step, dtype, pool_, [&](Dtype precision) {
+      pass.add(batch, Kind::validation_activation, i, {}, [&](Precision each) {
         return reference::forward(workload_, weights.arrays, batch,
-                                  {precision, reference::Keep::block_outputs}, pool_);
+                                  {each, reference::Keep::block_outputs}, pool_);
       });
-      add_forward(both, Kind::validation_activation, i, targets);
     }
-    finish_loss(targets.loss, dtype);
-    return targets;
+    return pass.finish();
   });
 }
 

@@ -2,20 +2,21 @@
 
 #include <set>
 
-#include "compare/curve_rules.h"
-#include "compare/tensor_rules.h"
+#include "compare/curve_band.h"
+#include "compare/rules/tensor.h"
 #include "core/memo.h"
 #include "core/thread_pool.h"
-#include "harness/run/memory.h"
+#include "reports/progress.h"
+#include "scenarios/cases.h"
 #include "scenarios/seed.h"
 
 namespace parity {
 
 // What one pass over the data must give, from given weights.
 struct PassTargets {
-  std::vector<Target> forward;  // each list in the order in which data flows
+  std::map<TensorKey, Target> tensors;
   LossTarget loss;
-  std::vector<Target> backward;
+  double gradient_norm = 0;
 };
 
 // Weights as a candidate recorded them.
@@ -24,38 +25,61 @@ struct RecordedWeights {
   std::uint64_t hash = 0;
 };
 
+// How much of a scenario may be under way at once.
+struct MemoryBudget {
+  int jobs = 1;
+  std::size_t remembered_passes = 0;
+};
+
+// Whose arithmetic the limits allow for. Another trainer may sum its gradient norm in fp32, and
+// compute Adam's bias corrections there. The engine does neither.
+enum class Maker : std::uint8_t { engine, trainer };
+
 // Asks the reference for the right answers to one workload. All its cases share it, on any thread.
 class Oracle {
  public:
-  // Trains the reference freely: once in fp64, and several times with jitter in each of `dtypes`.
-  Oracle(const Workload& workload, const SeedData& seed, const std::set<Dtype>& dtypes,
-         const MemoryBudget& memory, ThreadPool& pool);
+  // Trains the reference freely: once in fp64, and several times with jitter in each precision.
+  Oracle(const Workload& workload, const SeedData& seed, Maker maker,
+         const std::set<Precision>& precisions, const MemoryBudget& memory, ThreadPool& pool,
+         Progress& progress);
 
+  Maker maker() const { return maker_; }
+  Progress& progress() const { return progress_; }
   const Workload& workload() const { return workload_; }
   const SeedData& seed() const { return seed_; }
-  const CurveBand& band(Dtype dtype) const { return bands_.at(dtype); }
 
-  // Where the free run ends, and how far from that the jittered fp64 runs do.
-  const Array& final_weight(const std::string& name) const { return final_weights_.at(name); }
-  double drift(const std::string& name) const { return drifts_.at(name); }
+  // What the jittered runs in one precision have shown. One that was not listed is run now.
+  struct Spread {
+    CurveBand band;
+    Curve norm_slack;  // the relative error that summing the gradient norm may add
+  };
+  const Spread& spread(Precision precision);
+
+  // Where the free run ends. Its noise is how far from that the jittered fp64 runs do.
+  const Target& final_weight(const std::string& name) const { return final_weights_.at(name); }
 
   // Up to 2, the first that clips, the first after a validation and after a resume, and the last.
   std::set<int> default_checked_steps(const Case& one) const;
 
   // Two correct runs drift apart, so these restart the reference from the candidate's weights.
   std::shared_ptr<const PassTargets> training(int step, const RecordedWeights& weights,
-                                              Dtype dtype);
+                                              Precision precision);
   std::shared_ptr<const PassTargets> validation(int step, const RecordedWeights& weights,
-                                                Dtype dtype);
+                                                Precision precision);
 
  private:
+  void train_freely(const std::set<Precision>& precisions);
+
   const Workload& workload_;
   const SeedData& seed_;
+  Maker maker_;
+  int jobs_;
   ThreadPool& pool_;
+  Progress& progress_;
   Curves curves_;
-  std::map<Dtype, CurveBand> bands_;
-  NamedArrays final_weights_;
-  std::map<std::string, double> drifts_;
+  std::mutex mutex_;  // guards spreads_
+  std::map<Precision, Spread> spreads_;
+  std::map<std::string, Target> final_weights_;
   Memo<PassTargets> passes_;  // layouts often reach the same bits
 };
 

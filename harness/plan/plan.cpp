@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "compare/protocol.h"
+#include "compare/rules/protocol.h"
 #include "parallel/dry_run.h"
 #include "parallel/races.h"
 
@@ -134,7 +134,8 @@ class DryRun {
   }
 
   void see(const Call& call) {
-    if (!wrong_dtype_) wrong_dtype_ = find_wrong_dtype(call, job_.layout.dtype, job_.layout.exact);
+    if (!wrong_dtype_)
+      wrong_dtype_ = find_wrong_dtype(call, {job_.layout.dtype, job_.layout.exact});
   }
 
   SeedData seed_{{}, std::make_shared<NoBatches>()};

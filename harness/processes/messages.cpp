@@ -24,7 +24,8 @@ static void to_json(Json& json, const Call& call) {
           call.cargo.stage,
           call.cargo.microbatch,
           call.dtype,
-          shape};
+          shape,
+          call.role};
 }
 
 static void from_json(const Json& json, Call& call) {
@@ -33,7 +34,8 @@ static void from_json(const Json& json, Call& call) {
   std::size_t next = 0;
   const auto read = [&](auto&... fields) { (json.at(next++).get_to(fields), ...); };
   read(call.step, call.rank, call.site, call.kind, call.reduction, group.name, group.ranks,
-       call.peer, call.cargo.direction, call.cargo.stage, call.cargo.microbatch, call.dtype, shape);
+       call.peer, call.cargo.direction, call.cargo.stage, call.cargo.microbatch, call.dtype, shape,
+       call.role);
   call.group = std::make_shared<Group>(std::move(group));
   call.shape = Shape(shape);
 }
@@ -48,7 +50,7 @@ namespace message {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hello, token, rank, pid, host, version)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Announcement, calls)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Status, progress, waiting, starved_after)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Status, progress, waiting, starved_after, steps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Report, error, struck, notes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Welcome, place, timeout)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Assignment, scenario, case_name, leg, checked_steps, faults,

@@ -30,6 +30,7 @@ struct Status {
   Index progress = 0;        // grows while the rank gets on
   bool waiting = false;      // for its peers
   Index starved_after = -1;  // it has used this many clearances, and cannot go on without another
+  Index steps = 0;           // that it has finished in this case
 };
 
 struct Report {

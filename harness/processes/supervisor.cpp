@@ -71,6 +71,8 @@ class Supervisor {
 
   void hear(int rank, const Status& status) {
     if (status.progress != ranks_[rank].status.progress) last_progress_ = now_;
+    for (Index step = ranks_[rank].status.steps; rank == 0 && step < status.steps; ++step)
+      seen_.after_each_step();
     ranks_[rank].status = status;
   }
 

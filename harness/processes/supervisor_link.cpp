@@ -60,6 +60,7 @@ void SupervisorLink::take(Any message) {
     in_case_ = true;
     halted_ = false;
     clearances_used_ = 0;
+    status_.steps = 0;
   } else if (const auto* dismissal = std::get_if<Dismissal>(&message)) {
     if (in_case_) std::_Exit(dismissal->exit_status);
     tasks_.emplace_back(*dismissal);
@@ -113,8 +114,9 @@ void SupervisorLink::set_waiting(bool waiting) {
   ++status_.progress;
 }
 
-void SupervisorLink::note_progress() {
+void SupervisorLink::note_step() {
   const std::lock_guard lock(mutex_);
+  ++status_.steps;
   ++status_.progress;
 }
 

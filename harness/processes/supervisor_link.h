@@ -22,8 +22,8 @@ class SupervisorLink final : public SideChannel {
   // Returns when all the ranks have reported.
   void report(const message::Report& report);
 
-  // For a rank that makes no calls.
-  void note_progress();
+  // This is also the only progress that a rank without calls shows.
+  void note_step();
 
   void announce(std::span<const Request> requests) override;
   std::vector<int> next_cleared(const std::function<void()>& meanwhile) override;

@@ -40,8 +40,7 @@ void run_rank(const Assignment& assignment, int rank, Backends& backends, Superv
   Job job(scenario.workload, seed, *one, assignment.leg, checkpoint_in(assignment.trace_folder));
   PlantedFaults faults(job, parse_faults(assignment.faults), assignment.interleaving);
   TraceWriter trace(trace_in(assignment.trace_folder, job.leg, rank), to_json(job.layout));
-  const TracedRank body{job, trace, faults, assignment.checked_steps,
-                        [&] { link.note_progress(); }};
+  const TracedRank body{job, trace, faults, assignment.checked_steps, [&] { link.note_step(); }};
   try {
     backends.run_rank(job.layout, assignment.interleaving, assignment.threads, link, body);
     trace.complete();

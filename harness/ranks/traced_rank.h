@@ -12,6 +12,7 @@ namespace parity {
 struct Observations {
   std::vector<bool> struck;  // by fault
   std::set<std::string> notes;
+  std::function<void()> after_each_step = [] {};  // of rank 0, as soon as it is known
 
   void add_struck(const std::vector<bool>& more) {
     for (std::size_t i = 0; i < more.size(); ++i) struck.at(i) = struck.at(i) || more[i];

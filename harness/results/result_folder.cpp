@@ -56,6 +56,18 @@ bool is_unfinished(const Path& file) try {
   return false;
 }
 
+Path finished_in(const Path& folder) { return folder / ".finished"; }
+
+std::vector<Path> finished_files(const Path& folder) {
+  std::vector<Path> files;
+  std::error_code absent;
+  for (const auto& entry : fs::directory_iterator(finished_in(folder), absent)) {
+    const Path& file = entry.path();
+    if (file.extension() == ".json" && is_result(file)) files.push_back(file);
+  }
+  return files;
+}
+
 void write_text(const Path& file, std::string_view text) {
   write_atomically(file, [&](std::ostream& out) { out << text; });
 }
@@ -88,23 +100,13 @@ void ResultFolder::require_free() const {
   for (const ReportFile& report : kReports) require_replaceable(folder_ / report.file);
 }
 
-std::vector<Path> ResultFolder::finished_files() const {
-  std::vector<Path> files;
-  std::error_code absent;
-  for (const auto& entry : fs::directory_iterator(finished_folder(), absent)) {
-    const Path& file = entry.path();
-    if (file.extension() == ".json" && is_result(file)) files.push_back(file);
-  }
-  return files;
-}
-
 void ResultFolder::begin(RunResult unfinished) {
   make_folder(folder_);
-  make_folder(finished_folder());
+  make_folder(finished_in(folder_));
   withdraw_reports();
   so_far_ = std::move(unfinished);
   write_so_far();
-  for (const Path& file : finished_files()) fs::remove(file);
+  for (const Path& file : finished_files(folder_)) fs::remove(file);
 }
 
 // Each case gets a small file at once. The whole result is written as often as is cheap.
@@ -114,7 +116,7 @@ void ResultFolder::add(const CaseResult& finished) {
                   .environment_json = so_far_.environment_json,
                   .scenarios = so_far_.scenarios,
                   .shard = so_far_.shard};
-  write_text(finished_folder() / fmt::format("{}.json", finished.number), to_json(alone));
+  write_text(finished_in(folder_) / fmt::format("{}.json", finished.number), to_json(alone));
   so_far_.cases.push_back(finished);
   if (Clock::now() >= next_write_ && !so_far_.pending.empty()) write_so_far();
 }
@@ -126,15 +128,15 @@ void ResultFolder::write_so_far() {
   next_write_ = Clock::now() + kPausePerWrite * (Clock::now() - start);
 }
 
-std::string ResultFolder::publish(const RunResult& result) const {
+std::string ResultFolder::write(const RunResult& result) const {
   require_free();
   make_folder(folder_);
   std::string json = to_json(result);
   write_text(result_file(), json);
   forget_previous();
   std::error_code not_empty;
-  for (const Path& file : finished_files()) fs::remove(file);
-  fs::remove(finished_folder(), not_empty);
+  for (const Path& file : finished_files(folder_)) fs::remove(file);
+  fs::remove(finished_in(folder_), not_empty);
   for (const auto& [file, render] : kReports) {
     remove_if_ours(folder_ / file);
     if (const std::string text = render(result); !text.empty())
@@ -153,11 +155,16 @@ void ResultFolder::write_minimal_scenario(std::string_view text) const {
   write_text(minimal_scenario(), fmt::format("{}\n# {}\n", text, kOurMark));
 }
 
-std::optional<RunResult> ResultFolder::read() const {
+std::optional<RunResult> ResultFolder::latest() const {
+  auto result = read(folder_);
+  return result ? result : read(previous_file().parent_path());
+}
+
+std::optional<RunResult> ResultFolder::read(const Path& folder) {
   std::error_code absent;
-  if (!fs::exists(result_file(), absent)) return std::nullopt;
-  RunResult result = read_result(result_file());
-  for (const Path& file : finished_files()) {
+  if (!fs::exists(folder / "result.json", absent)) return std::nullopt;
+  RunResult result = read_result(folder / "result.json");
+  for (const Path& file : finished_files(folder)) {
     const RunResult alone = read_result(file);
     if (why_not_same_run(alone, result) || alone.shard != result.shard || alone.cases.size() != 1)
       continue;

@@ -2,17 +2,18 @@
 
 #include <fmt/core.h>
 
+#include "compare/logged_curves.h"
 #include "compare/same_bits.h"
-#include "harness/candidates/recorded_run.h"
 
 namespace parity {
 
 BitwiseBaseline::BitwiseBaseline(const CaseResult& run, const Path& folder, std::string name)
-    : name_(std::move(name)), error_(run.error), output_(run.output), curves_(run.curves) {
+    : name_(std::move(name)), error_(run.error), output_(run.output), log_{.curves = run.curves} {
   if (const auto& findings = run.judgement.findings(); !error_ && !findings.empty())
-    error_ = "it fails, so it sets no standard: " + findings.front().explanation.message;
-  if (!error_ && run.evidence == Evidence::tensors)
-    trace_ = std::make_unique<Trace>(traces_in(folder));
+    error_ = "it fails, so no run can be held to it: " + findings.front().explanation.message;
+  if (error_ || traces_in(folder).empty()) return;
+  trace_ = std::make_unique<Trace>(traces_in(folder));
+  log_ = log_of(*trace_);
 }
 
 void BitwiseBaseline::enforce(CaseResult& result, const Path& folder, int past_limbs) const {
@@ -23,9 +24,9 @@ void BitwiseBaseline::enforce(CaseResult& result, const Path& folder, int past_l
     return;
   }
   const bool has_bits = trace_ && result.digest;
-  const auto difference =
-      has_bits ? first_difference_across_layouts(Trace(traces_in(folder)), *trace_, name_)
-               : first_difference(result.curves, curves_, name_);
+  const auto trace = has_bits ? std::make_unique<Trace>(traces_in(folder)) : nullptr;
+  const auto difference = first_difference({{.curves = result.curves}, trace.get()},
+                                           {log_, has_bits ? trace_.get() : nullptr}, name_);
   if (!difference) {
     result.judgement.note(
         has_bits

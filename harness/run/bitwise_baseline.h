@@ -3,11 +3,11 @@
 #include <limits>
 
 #include "compare/result.h"
-#include "trace/reader.h"
+#include "harness/candidates/recorded_run.h"
 
 namespace parity {
 
-// The bits that an exact run has to give, in whatever layout: those of another run.
+// The run that an exact case must equal, bit for bit.
 class BitwiseBaseline {
  public:
   static constexpr int kNever = std::numeric_limits<int>::max();
@@ -23,7 +23,7 @@ class BitwiseBaseline {
   std::string name_;
   std::optional<std::string> error_;
   std::string output_;
-  Curves curves_;
+  Log log_;
   std::unique_ptr<Trace> trace_;
 };
 

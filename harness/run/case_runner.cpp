@@ -6,11 +6,11 @@
 
 #include <fmt/core.h>
 
+#include "compare/logged_curves.h"
 #include "compare/same_bits.h"
 #include "core/error.h"
 #include "core/hash.h"
 #include "harness/candidates/recorded_run.h"
-#include "harness/expected/judge.h"
 #include "harness/ranks/case_folder.h"
 #include "kernels/limbs.h"
 
@@ -19,17 +19,21 @@ namespace {
 
 using Files = std::set<Path>;  // that a case has written
 
+bool is_judged_by_log(const RunSpec& spec) {
+  return spec.scenario.trainer && spec.scenario.trainer->log;
+}
+
 RunOutput run_and_note_files(const RunSpec& spec, const CaseContext& context, Files& files) {
   make_folder(spec.folder);
-  RunOutput output = run_engine(spec, context.pool, context.workers);
+  RunOutput output = run_engine(spec, context.pool, context.workers, context.oracle.progress());
   files.insert(output.traces.begin(), output.traces.end());
   files.insert(output.checkpoint.begin(), output.checkpoint.end());
   return output;
 }
 
 // In an unchanged layout, a checkpoint must leave no mark at all.
-void compare_with_uninterrupted(const RunSpec& spec, const Trace& resumed,
-                                const CaseContext& context, Files& files, CaseResult& result) {
+void compare_with_uninterrupted(const RunSpec& spec, const Run& resumed, const CaseContext& context,
+                                Files& files, CaseResult& result) {
   Case straight = spec.one;
   straight.resume.reset();
   const RunOutput output = run_and_note_files({spec.scenario,
@@ -43,23 +47,27 @@ void compare_with_uninterrupted(const RunSpec& spec, const Trace& resumed,
   if (output.error) {
     result.error = "the uninterrupted run: " + *output.error;
   } else if (auto difference =
-                 first_difference(resumed, Trace(output.traces), "the uninterrupted run")) {
+                 first_difference(resumed, RecordedRun(uninterrupted_in(spec.folder), {}).run(),
+                                  "the uninterrupted run")) {
     result.judgement.fail(*std::move(difference));
   }
 }
 
 CaseResult run_and_judge_engine(const RunSpec& spec, const CaseContext& context, Files& files) {
-  CaseResult result{.checked_steps = spec.checked_steps};
+  CaseResult result;
   const RunOutput output = run_and_note_files(spec, context, files);
   result.error = output.error;
   if (!output.traces_are_sound) return result;
   const Trace trace(output.traces);
-  judge_trace(trace, Candidate(spec.one), context.oracle, result);
+  const Log log = log_of(trace);
+  judge_by_reference({log, &trace},
+                     {spec.one, precision_of(spec.one.layout.dtype), spec.checked_steps},
+                     context.oracle, result);
   for (const std::string& note : output.seen.notes) result.judgement.note(note);
   const auto& resume = spec.one.resume;
   if (resume && resume->layout == spec.one.layout && !result.error &&
       result.verdict() != Verdict::fail) {
-    compare_with_uninterrupted(spec, trace, context, files, result);
+    compare_with_uninterrupted(spec, {log, &trace}, context, files, result);
   }
 
   // Else a mistyped site would look like a fault that was missed.
@@ -88,9 +96,10 @@ void compare_with_repeat(RunSpec again, int n, const CaseContext& context, Files
     return;
   }
   const auto difference =
-      result.evidence == Evidence::curves
-          ? first_difference(result.curves, repeated.curves, name)
-          : first_difference(Trace(traces_in(first_folder)), Trace(traces_in(again.folder)), name);
+      is_judged_by_log(again)
+          ? first_difference({{.curves = result.curves}}, {{.curves = repeated.curves}}, name)
+          : first_difference(RecordedRun(first_folder, {}).run(),
+                             RecordedRun(again.folder, {}).run(), name);
   if (difference) result.judgement.fail(*difference);
 }
 
@@ -109,7 +118,7 @@ void compare_with_one_rank(const RunSpec& spec, const CaseContext& context, Case
   std::uint64_t key = hash_more(0, name_of(alone.layout));
   for (const int step : spec.checked_steps) key = hash_more(key, step);
 
-  const auto standard = context.baselines.get(key, [&] {
+  const auto baseline = context.baselines.get(key, [&] {
     const ScratchFolder folder(one_rank_in(spec.folder));
     const RunSpec run{spec.scenario, spec.seed, alone, spec.checked_steps, {}, folder.path()};
     Files files;
@@ -118,14 +127,9 @@ void compare_with_one_rank(const RunSpec& spec, const CaseContext& context, Case
                                : CaseResult{.error = run_and_note_files(run, context, files).error},
                            folder.path(), "the exact run on one rank");
   });
-  standard->enforce(
+  baseline->enforce(
       result, spec.folder,
       spec.scenario.trainer ? BitwiseBaseline::kNever : first_step_past_limbs(result.curves));
-}
-
-bool is_indeterminate(const CaseResult& result) {
-  const auto& findings = result.judgement.findings();
-  return !findings.empty() && findings.back().subject.check == Check::determinism;
 }
 
 CaseResult run_and_judge(const RunSpec& spec, const CaseContext& context, Files& files) {
@@ -133,40 +137,85 @@ CaseResult run_and_judge(const RunSpec& spec, const CaseContext& context, Files&
                           ? run_trainer(spec, context.trainer, context.oracle, files)
                           : run_and_judge_engine(spec, context, files);
   if (spec.one.layout.exact && !result.error) compare_with_one_rank(spec, context, result);
-  for (int n = 1; n < context.repeat && !result.error && !is_indeterminate(result); ++n) {
+  for (int n = 1; n < context.repeat && !result.error && !result.judgement.has(Check::determinism);
+       ++n) {
     compare_with_repeat(spec, n, context, files, result);
   }
   if (context.repeat > 1 && result.verdict() == Verdict::pass) {
     result.judgement.note(fmt::format("{} runs gave the same {}", context.repeat,
-                                      result.evidence == Evidence::curves ? "log" : "bits"));
+                                      is_judged_by_log(spec) ? "log" : "bits"));
   }
   return result;
 }
 
+bool only_curves_fail(const CaseResult& result) {
+  const auto is_of_curve = [](const Finding& finding) {
+    return finding.measurement && finding.measurement->rule == Rule::curve;
+  };
+  return result.judgement.count() > 0 &&
+         std::ranges::all_of(result.judgement.findings(), is_of_curve);
+}
+
+bool has_room_for(Index checked_steps, const RunSpec& spec) {
+  std::uintmax_t bytes = 0;
+  for (const Path& file : traces_in(spec.folder)) bytes += std::filesystem::file_size(file);
+  return bytes / spec.checked_steps.size() * checked_steps <
+         std::filesystem::space(spec.folder).available / 2;
+}
+
 // A curve only says when a run went wrong. The tensors of that step and the one before say where.
-std::set<int> steps_to_explain(const CaseResult& result) {
+// If they are right, an earlier step was wrong, or round-off alone has taken the run away.
+std::set<int> steps_to_explain(const CaseResult& result, const RunSpec& spec) {
   const Judgement& judgement = result.judgement;
-  if (judgement.findings().empty()) {
-    return result.suspect_step ? std::set{*result.suspect_step} : std::set<int>();
-  }
+  if (judgement.findings().empty()) return result.idle_steps;
   const Subject& subject = judgement.findings().front().subject;
   if (subject.check == Check::determinism && subject.step > 0) return {subject.step};
   const bool names_nothing = subject.tensor.empty() && subject.site.empty();
   if (!names_nothing || subject.step < 1) return {};
-  return {std::max(1, subject.step - 1), subject.step};
+  std::set<int> steps{std::max(1, subject.step - 1), subject.step};
+  if (std::ranges::includes(spec.checked_steps, steps) && only_curves_fail(result) &&
+      has_room_for(std::ssize(spec.checked_steps) + subject.step, spec)) {
+    for (int step = 1; step < subject.step; ++step) steps.insert(step);
+  }
+  return steps;
+}
+
+// What `first` showed is gone in `second`, and not because more of the same run was looked at.
+std::optional<Finding> fault_that_went_away(const CaseResult& first, const CaseResult& second) {
+  const auto finding = [](int step, std::string_view fault) {
+    return Finding{
+        {Check::determinism, step},
+        {fmt::format("one run {} in this step, and the next did not; the traces are the next one's",
+                     fault)}};
+  };
+  if (first.judgement.count() > 0 && !(only_curves_fail(first) && first.digest == second.digest))
+    return finding(first.judgement.findings().front().subject.step, "failed");
+  for (const int step : first.idle_steps) {
+    if (!second.idle_steps.contains(step))
+      return finding(step, "left a weight and its optimizer state unchanged");
+  }
+  return std::nullopt;
 }
 
 CaseResult run_until_explained(RunSpec& spec, const CaseContext& context, Files& files) {
-  CaseResult first = run_and_judge(spec, context, files);
-  if (first.evidence == Evidence::curves) return first;
-  spec.checked_steps.merge(steps_to_explain(first));
-  if (spec.checked_steps == first.checked_steps) return first;
+  CaseResult result = run_and_judge(spec, context, files);
+  while (!is_judged_by_log(spec)) {
+    const std::size_t before = spec.checked_steps.size();
+    spec.checked_steps.merge(steps_to_explain(result, spec));
+    if (spec.checked_steps.size() == before) break;
 
-  CaseResult second = run_and_judge(spec, context, files);
-  if (second.verdict() == Verdict::fail || first.verdict() != Verdict::fail) return second;
-  first.judgement.note(
-      "a second run did not fail, so the fault comes and goes; its traces are kept");
-  return first;
+    CaseResult next = run_and_judge(spec, context, files);
+    if (next.verdict() != Verdict::fail) {
+      if (next.error && result.verdict() == Verdict::fail) break;
+      if (const auto fault = next.error ? std::nullopt : fault_that_went_away(result, next)) {
+        if (!result.judgement.has(Check::determinism)) result.judgement.fail(*fault);
+        break;
+      }
+      if (const auto& doubt = result.judgement.doubted()) next.judgement.doubt(*doubt);
+    }
+    result = std::move(next);
+  }
+  return result;
 }
 
 }  // namespace

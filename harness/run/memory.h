@@ -1,14 +1,9 @@
 #pragma once
 
+#include "harness/expected/oracle.h"
 #include "scenarios/scenario.h"
 
 namespace parity {
-
-// How much of a scenario may be under way at once.
-struct MemoryBudget {
-  int jobs = 1;
-  std::size_t remembered_passes = 0;
-};
 
 // Estimates what the scenario needs, and runs as many of `jobs` at once as fit in `available`
 // bytes. Where not even one does, it throws InputError before anything has been allocated.

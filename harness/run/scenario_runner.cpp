@@ -28,12 +28,12 @@ SeedData seed_for(const Scenario& scenario, const TrainerSetup& trainer, const P
   return seed;
 }
 
-std::set<Dtype> precisions_of(const Scenario& scenario) {
-  std::set<Dtype> dtypes;
+std::set<Precision> precisions_of(const Scenario& scenario) {
+  std::set<Precision> precisions;
   for (const Case& one : scenario.cases) {
-    if (!one.skipped) dtypes.insert(scenario.precision(one.layout));
+    if (!one.skipped) precisions.insert(scenario.precision(one.layout));
   }
-  return dtypes;
+  return precisions;
 }
 
 }  // namespace
@@ -51,7 +51,11 @@ MemoryBudget require_runnable(const Scenario& scenario, const RunContext& contex
                       "this orders the built-in engine's ranks, and the scenario has a [trainer]",
                       "remove the option, or the table"});
   }
-  const int jobs = options.jobs.value_or(scenario.trainer ? 1 : options.threads);
+  const auto& trainer = scenario.trainer;
+  // Cases that write one log would read each other's lines.
+  const bool takes_turns =
+      trainer && trainer->shares_a_log(scenario.workload.training, scenario.cases);
+  const int jobs = takes_turns ? 1 : options.jobs.value_or(trainer ? 1 : options.threads);
   return budget_memory(scenario, jobs, usable_memory(), context.workers.starts_processes());
 }
 
@@ -93,7 +97,8 @@ ScenarioRunner::ScenarioRunner(const Scenario& scenario, RunContext& context,
       memory_(require_runnable(scenario, context)),
       trainer_{seed_folder, context.options.log_options},
       seed_(seed_for(scenario, trainer_, context.options.out)),
-      oracle_(scenario.workload, seed_, precisions_of(scenario), memory_, context.pool) {}
+      oracle_(scenario.workload, seed_, scenario.trainer ? Maker::trainer : Maker::engine,
+              precisions_of(scenario), memory_, context.pool, context.progress) {}
 
 CaseResult ScenarioRunner::run(const Case& one, const Path& folder,
                                const std::vector<Fault>& faults, bool keep_traces) {
@@ -108,13 +113,14 @@ CaseResult ScenarioRunner::run(const Case& one, const Path& folder,
   return result;
 }
 
-void ScenarioRunner::label(const Case& one, CaseResult& result) const {
-  const CurveBand& band = oracle_.band(scenario_.precision(one.layout));
+void ScenarioRunner::label(const Case& one, CaseResult& result) {
   result.name = one.name;
   result.layout_json = to_json(one);
   result.seed = scenario_.workload.seed;
   result.command = command_for("run", scenario_, one, context_.options);
-  result.reference_curves = band.reference;
+  if (!result.limits[Metric::loss].empty()) return;
+  const CurveBand& band = oracle_.spread(scenario_.precision(one.layout)).band;
+  result.reference_curves = band.expected.curves;
   result.limits = band.limit;
 }
 

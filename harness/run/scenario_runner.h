@@ -1,7 +1,7 @@
 #pragma once
 
 #include "harness/run/case_runner.h"
-#include "reports/progress.h"
+#include "harness/run/memory.h"
 
 namespace parity {
 
@@ -57,7 +57,7 @@ class ScenarioRunner {
                  bool keep_traces);
 
   // Fills in what a result says of its case, whoever ran that.
-  void label(const Case& one, CaseResult& result) const;
+  void label(const Case& one, CaseResult& result);
 
  private:
   const Scenario& scenario_;

@@ -45,15 +45,6 @@ std::set<std::string> names_matching(const std::vector<std::string>& names,
        meant ? fmt::format("did you mean {}?", *meant) : "parity run --list gives the names"});
 }
 
-std::uint64_t hash_file(std::uint64_t hash, const Path& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::string block(1 << 16, '\0');
-  while (file.read(block.data(), std::ssize(block)).gcount() > 0) {
-    hash = hash_more(hash, std::string_view(block).substr(0, file.gcount()));
-  }
-  return hash;
-}
-
 }  // namespace
 
 MatrixShard parse_shard(const std::string& text) {

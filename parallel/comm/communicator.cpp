@@ -47,7 +47,8 @@ Tensor reduce_in_order(Device& device, const Request& request, std::span<const T
 Call call_of(const Request& request, int rank) {
   const Tensor& data = request.kind == CallKind::receive ? request.output : request.input;
   return {request.site.step, rank,         to_string(request.site), request.kind, request.reduction,
-          request.group,     request.peer, request.cargo,           data.dtype(), data.shape()};
+          request.group,     request.peer, request.cargo,           data.dtype(), data.shape(),
+          request.role};
 }
 
 }  // namespace parity

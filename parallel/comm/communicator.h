@@ -24,6 +24,7 @@ struct Request {
   Reduction reduction = Reduction::none;
   int peer = -1;  // world rank
   Cargo cargo;
+  Role role = Role::activation;
 };
 
 // Throws std::logic_error if the request's own tensors do not fit together.

@@ -155,7 +155,8 @@ class DraftLosses final : public Block {
                                        empty_partial(rank(), output().dtype, tokens)};
     launch_terms(rank(), {name(), "forward"}, own);
     saved = own;
-    rank().all_reduce({name(), "all_reduce"}, rank().tp(), own.losses, Reduction::sum);
+    rank().all_reduce({name(), "all_reduce"}, rank().tp(), own.losses, Reduction::sum,
+                      Role::statistic);
     return total_of(rank(), name(), own.losses, output().dtype, tokens);
   }
 

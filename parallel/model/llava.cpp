@@ -173,7 +173,7 @@ class MergedEmbedding final : public Block {
   // bits of that on the whole. Each patch has one position, and the other ranks add zeros.
   void give_to_one_rank(const Tensor& gradient) {
     rank().all_reduce({name(), "all_reduce_patches_gradient"}, rank().cp(), gradient,
-                      Reduction::sum);
+                      Reduction::sum, Role::statistic);
     if (rank().cp().index > 0) rank().launch({name(), "yield_patches"}, kernel::Fill{gradient, 0});
   }
 

@@ -87,7 +87,8 @@ class TokenLosses final : public Block {
     const Tensor labels = microbatch.labels();
     const auto [max, sum_exp, label_logit] =
         softmax_statistics(rank(), name(), logits, labels, first_token_);
-    rank().all_reduce({name(), "all_reduce_label_logit"}, rank().tp(), label_logit, Reduction::sum);
+    rank().all_reduce({name(), "all_reduce_label_logit"}, rank().tp(), label_logit, Reduction::sum,
+                      Role::statistic);
     saved = Saved{logits, labels, max, sum_exp};
     Tensor losses = rank().empty_like(max);
     rank().launch({name(), "forward"}, kernel::TokenLosses{labels, sum_exp, label_logit, losses});
@@ -152,13 +153,14 @@ SoftmaxStatistics softmax_statistics(Rank& rank, std::string_view module, const 
   const auto per_vector = [&] { return rank.empty(rank.master(), labels.shape()); };
   const Tensor max = per_vector();
   rank.launch({module, "max"}, kernel::RowMax{logits, max});
-  rank.all_reduce({module, "all_reduce_max"}, rank.tp(), max, Reduction::max);
+  rank.all_reduce({module, "all_reduce_max"}, rank.tp(), max, Reduction::max, Role::statistic);
 
   const Tensor sum_exp = empty_partial(rank, max.dtype(), max.shape());
   const Tensor label_logit = per_vector();
   launch_terms(rank, {module, "sums"},
                kernel::SoftmaxSums{logits, labels, max, sum_exp, label_logit, first_token});
-  rank.all_reduce({module, "all_reduce_sum_exp"}, rank.tp(), sum_exp, Reduction::sum);
+  rank.all_reduce({module, "all_reduce_sum_exp"}, rank.tp(), sum_exp, Reduction::sum,
+                  Role::statistic);
   return {max, total_of(rank, module, sum_exp, max.dtype(), max.shape()), label_logit};
 }
 

@@ -144,7 +144,7 @@ Tensor TensorParallel::total_of_products(const Crossing& at, const std::vector<T
 
 Sum TensorParallel::sum_of_products(const std::vector<Term>& terms) const {
   const Term& first = terms.front();
-  Sum sum(rank_, first.x.dtype(), first.x.shape().with_columns(first.factor.width()));
+  Sum sum(rank_, Role::activation, first.x.shape().with_columns(first.factor.width()));
   for (const auto& [x, factor] : terms) {
     sum.add_product(factor.site, {.a = x, .b = factor.weight, .transpose_b = factor.transposed},
                     factor.chunk);

@@ -1,4 +1,4 @@
-"""The tables and element types of trace format 1."""
+"""The tables and element types of trace format 2."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 import numpy.typing as npt
 
-VERSION = 1
+VERSION = 2
 MAX_DIMENSIONS = 6
 METRICS = ("loss", "grad_norm", "val_loss")
 
@@ -29,12 +29,14 @@ PIECE = np.dtype(
         ("term", _INT),
         ("terms", _INT),
         ("dtype", _TEXT),
-        ("ndim", _INT),
+        ("role", _TEXT),
+        ("ndim", "<i8"),
         ("global_shape", _SIZES),
         ("offset", _SIZES),
         ("extent", _SIZES),
         ("hash", "<u8"),
         ("position", "<i8"),
+        ("squares", "<f8"),
     ]
 )
 CALL = np.dtype(
@@ -51,7 +53,8 @@ CALL = np.dtype(
         ("stage", _INT),
         ("microbatch", _INT),
         ("dtype", _TEXT),
-        ("ndim", "<i8"),
+        ("role", _TEXT),
+        ("ndim", _INT),
         ("shape", _SIZES),
     ]
 )
@@ -60,6 +63,13 @@ WAIT = np.dtype(
     [("step", _INT), ("rank", _INT), ("issued", "<i8"), ("first", "<i8"), ("count", "<i8")]
 )
 VIOLATION = np.dtype([("step", _INT), ("rank", _INT), ("site", _TEXT), ("message", _TEXT)])
+
+
+def numbers_in(bits: Bits, dtype: str) -> npt.NDArray[np.floating[Any]]:
+    """bf16 comes as float32."""
+    if dtype == "bf16":
+        return (bits.astype("<u4") << 16).view("<f4")
+    return bits.view(f"<f{bits.itemsize}")
 
 
 def element_type(dtype: str) -> h5py.h5t.TypeID:

@@ -14,7 +14,7 @@ import numpy.typing as npt
 
 from parity.boxes import Box
 from parity.errors import TraceError
-from parity.format import BITS, METRICS, VERSION, element_type
+from parity.format import BITS, METRICS, VERSION, element_type, numbers_in
 from parity.hashing import hash_of
 
 Array = npt.NDArray[np.floating[Any]]
@@ -40,9 +40,7 @@ class _StoredPiece:
             dataset.read(h5py.h5s.create_simple(bits.shape), space, bits, element_type(self.dtype))
         if hash_of(bits, self.box) != self.hash:
             raise TraceError(f"{self.path}: stored values do not match their hash")
-        if self.dtype == "bf16":
-            bits = bits.astype("<u4") << 16
-        return bits.view(f"<f{bits.itemsize}").reshape(self.box.extent)
+        return numbers_in(bits, self.dtype).reshape(self.box.extent)
 
 
 def _open(path: Path) -> h5py.File:
@@ -109,8 +107,10 @@ class Trace:
         version = file.attrs.get("parity_trace_format")
         if version is None:
             raise TraceError(f"{path}: it is an HDF5 file, but not a trace")
-        if version != VERSION:
-            raise TraceError(f"{path}: it has format {version}, and this package reads {VERSION}")
+        if not 1 <= version <= VERSION:
+            raise TraceError(
+                f"{path}: it has format {version}, and this package reads up to {VERSION}"
+            )
         self.layout = self.layout or json.loads(file.attrs["layout"])
         if file.attrs.get("complete") != 1 or file.attrs.get("ranks", files) != files:
             self.complete = False

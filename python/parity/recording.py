@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -35,7 +36,8 @@ class Recording:
             raise RecordError("this process already has a Recorder; close() that one first")
         self._state = state
         self._checked = checked
-        self._writer = Writer(folder, *_rank_and_world())
+        self._rank, world = _rank_and_world()
+        self._writer = Writer(folder, self._rank, world)
         self._step = 0
         self._in_step = False
         self._has_gradients = False
@@ -66,6 +68,7 @@ class Recording:
                     )
                 self._add_tensors(self._state.after_update())
                 self._write_metrics()
+                self._show_progress()
             finally:
                 self._in_step = False
 
@@ -74,9 +77,7 @@ class Recording:
             if not self._in_step or self._has_gradients:
                 raise RecordError("call gradients() once inside each step()")
             self._has_gradients = True
-            gradients = list(self._state.gradients())  # An absent one is an error at any step.
-            if self._checked(self._step):
-                self._add_tensors(gradients)
+            self._add_tensors(self._state.gradients())
 
     def log(self, values: dict[str, float | Tensor]) -> None:
         with self._guard():
@@ -155,12 +156,19 @@ class Recording:
                         f"its shape is {list(tensor.shape)}, and the parameter's is "
                         f"{list(weight.parameter.shape)}; a flattened shard cannot be placed"
                     )
-                for piece in pieces_of(tensor, weight.split):
+                for part in pieces_of(tensor, weight.split):
+                    piece = replace(part, role="lookup") if weight.is_lookup else part
                     self._writer.add_piece(
                         step, kind, weight.name, weight.place, piece, with_values=with_values
                     )
             except RecordError as error:
                 raise RecordError(f"cannot record the {kind} of {weight.name}: {error}") from None
+
+    def _show_progress(self) -> None:
+        """`parity run` counts the bytes of this file."""
+        if self._rank == 0 and (path := os.environ.get("PARITY_PROGRESS")):
+            with suppress(OSError), Path(path).open("ab") as file:
+                file.write(b".")
 
     def _write_metrics(self) -> None:
         for metric, value in self._unwritten.items():

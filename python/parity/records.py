@@ -13,6 +13,7 @@ class Piece:
     bits: Bits
     term: int = 0
     terms: int = 1
+    role: str = ""  # empty where it is not known
 
 
 @dataclass(frozen=True)

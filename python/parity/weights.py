@@ -1,7 +1,7 @@
 """Finds a rank's weights, with their gradients and optimizer state."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -20,6 +20,7 @@ class Weight:
     place: int
     parameter: nn.Parameter
     split: Split | None
+    is_lookup: bool  # an embedding that nothing else uses
 
     @property
     def master(self) -> Tensor:
@@ -68,7 +69,12 @@ def find_weights(
             if embeds:
                 embeddings.add(key)
             if embeds or key not in weights:
-                weights[key] = Weight(renamed(name, names), place, parameter, split(parameter))
+                is_lookup = embeds and key not in weights
+                weights[key] = Weight(
+                    renamed(name, names), place, parameter, split(parameter), is_lookup
+                )
+            elif not isinstance(owner, nn.Embedding):
+                weights[key] = replace(weights[key], is_lookup=False)
     if not weights:
         raise RecordError("the modules have no parameters")
     return list(weights.values())

@@ -12,7 +12,17 @@ import numpy as np
 import numpy.typing as npt
 
 from parity.boxes import Shape
-from parity.format import CALL, CURVE, MAX_DIMENSIONS, PIECE, VERSION, VIOLATION, WAIT, element_type
+from parity.format import (
+    CALL,
+    CURVE,
+    MAX_DIMENSIONS,
+    PIECE,
+    VERSION,
+    VIOLATION,
+    WAIT,
+    element_type,
+    numbers_in,
+)
 from parity.hashing import hash_of
 from parity.records import Call, Piece
 
@@ -23,6 +33,11 @@ _MAX_VIOLATIONS = 4
 
 def _padded(shape: Shape) -> Shape:
     return shape + (0,) * (MAX_DIMENSIONS - len(shape))
+
+
+def _sum_of_squares(piece: Piece) -> float:
+    numbers = numbers_in(piece.bits, piece.dtype).ravel()
+    return float(np.einsum("i,i", numbers, numbers, dtype=np.float64))
 
 
 class _Column:
@@ -117,12 +132,14 @@ class Writer:
                 "term": piece.term,
                 "terms": piece.terms,
                 "dtype": self._text(piece.dtype),
+                "role": self._text(piece.role),
                 "ndim": len(box.extent),
                 "global_shape": _padded(box.global_shape),
                 "offset": _padded(box.offset),
                 "extent": _padded(box.extent),
                 "hash": hash_of(piece.bits, box),
                 "position": self._store(piece) if with_values else -1,
+                "squares": _sum_of_squares(piece),
             }
             self._pieces.pending.append(tuple(row.values()))
 
@@ -198,6 +215,7 @@ class Writer:
             "stage": -1,
             "microbatch": -1,
             "dtype": self._text(call.dtype),
+            "role": self._text(""),
             "ndim": len(call.shape),
             "shape": _padded(call.shape),
         }

@@ -5,6 +5,14 @@ function evidenceOf({ verdict, evidence }) {
   return el(evidence === "tensors" ? "span" : "span.weak", evidence);
 }
 
+// How many of its steps the evidence covers.
+function stepsJudged({ evidence, coverage }) {
+  const spans = evidence === "tensors" ? coverage?.by_tensors : coverage?.by_curves;
+  const count = spans?.reduce((sum, [first, last]) => sum + last - first + 1, 0);
+  return coverage?.steps > 0 &&
+    el("span.hint", ` at ${describeCount(count)} of ${counted(coverage.steps, "step")}`);
+}
+
 // Axes of size 1, their methods, and options that are off say nothing.
 function layoutChips(layout) {
   const idle = layout.pp === 1 ? ["schedule"] : [];
@@ -31,7 +39,7 @@ function caseHeading(one, result) {
     layoutChips(one.layout),
     facts([
       ["evidence", evidenceOf(one)],
-      ["checked steps", describeRuns(one.checked_steps)],
+      ...coverageOf(one),
       ["seed", one.seed],
       ["digest", one.digest && el("code", one.digest)],
       ["time", one.seconds > 0 && describeSeconds(one.seconds)],
@@ -40,7 +48,7 @@ function caseHeading(one, result) {
 }
 
 function caseDetails(one, result) {
-  const notes = notesOf(one, result);
+  const notes = notesOf(one);
   const pair = present([sharesMap(one), agreementTable(one)]);
   return [
     caseHeading(one, result),

@@ -35,7 +35,7 @@ function matrixColumns(result) {
     { title: "Verdict", kind: "tight", cell: (one) => badge(one.verdict, one.verdict) },
     { title: "Case", kind: "subject", cell: name },
     ...figures.filter(({ cell }) => result.cases.some((one) => cell(one) != null)),
-    { title: "Evidence", kind: "tight", cell: evidenceOf },
+    { title: "Evidence", kind: "tight", cell: (one) => [evidenceOf(one), stepsJudged(one)] },
   ];
 }
 
@@ -84,7 +84,7 @@ function matrix(result) {
 // Each note once, with the number of cases that it holds for.
 function sharedNotes(result) {
   if (result.cases.length < 2) return null;
-  const notes = [...groupBy(result.cases.flatMap((one) => notesOf(one, result)), (note) => note)]
+  const notes = [...groupBy(result.cases.flatMap(notesOf), (note) => note)]
     .sort(([, a], [, b]) => b.length - a.length);
   const among = (count) => (count === result.cases.length ? "all cases" : counted(count, "case"));
   const list = (some) => el("ul.notes", some.map(([note, { length }]) =>

@@ -90,14 +90,19 @@ function firstCause(one) {
   return causesOf(one.findings)[0]?.cause;
 }
 
-// The case's own notes, and the steps at which no tensor was compared.
-function notesOf(one, result) {
-  const steps = one.curves?.loss?.length ?? 0;
-  const checked = one.checked_steps.filter((step) => step > 0);
-  const partly = one.verdict === "pass" && one.evidence === "tensors" && checked.length < steps;
-  const ofSteps = `tensors were compared at steps ${describeRuns(one.checked_steps)} ` +
-    `of ${steps}; check.steps = "all" compares all`;
-  return [...new Set(partly && !result.baseline ? [...one.notes, ofSteps] : one.notes)];
+// The steps that a case was judged at, and what was left out, as [label, text] pairs.
+function coverageOf({ coverage, checked_steps }) {
+  if (!coverage) return [["checked steps", describeRuns(checked_steps)]];
+  return [
+    ["by tensors", describeSpans(coverage.by_tensors)],
+    ["by curves alone", describeSpans(coverage.by_curves)],
+    ["not judged", describeSpans(coverage.not_judged)],
+  ];
+}
+
+function notesOf({ notes, coverage }) {
+  const leftOut = (coverage?.left_out ?? []).map(({ what, why }) => `left out: ${what} (${why})`);
+  return [...new Set([...leftOut, ...notes])];
 }
 
 function linkTo(one) {

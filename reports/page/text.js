@@ -72,6 +72,16 @@ function describeRuns(ascending, mostRuns = 6) {
   return parts.join(", ");
 }
 
+// Each span is [first step, last step].
+function describeSpans(spans, most = 6) {
+  if (spans.length === 0) return "";
+  const text = spans.slice(0, most)
+    .map(([first, last]) => (first === last ? first : `${first}–${last}`)).join(", ");
+  const rest = spans.slice(most).reduce((sum, [first, last]) => sum + last - first + 1, 0);
+  const noun = spans.length === 1 && spans[0][0] === spans[0][1] ? "step" : "steps";
+  return `${noun} ${text}${rest > 0 ? ` and ${describeCount(rest)} more` : ""}`;
+}
+
 function describeRanks(ranks) {
   return `${ranks.length === 1 ? "rank" : "ranks"} ${describeRuns(ranks)}`;
 }

@@ -92,8 +92,6 @@ def test_a_launchers_variables_make_a_job(tmp_path, variables):
 @pytest.mark.unsanitized
 def test_torchrun_itself(tmp_path):
     require(PARITY, "gloo")
-    if not TORCHRUN.exists():
-        pytest.skip("PyTorch is not installed")
     launcher = [TORCHRUN, "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=4"]
     command = [*launcher, "--no-python", *run("fsdp=2,tp=2,transport=gloo")]
     with started(tmp_path, (command, {})) as running:

@@ -1,15 +1,12 @@
-"""Agreement with PyTorch itself. `./dev bench` installs it; without it these are skipped."""
+"""Agreement with PyTorch itself."""
 
 import csv
-import os
 import subprocess
-from pathlib import Path
 
 import pytest
-from conftest import ROOT, SUITE
+from conftest import SUITE
+from with_torch import NEEDS_TORCH, PEER, PYTHON
 
-PYTHON = Path(os.environ.get("PARITY_TORCH_PYTHON", ROOT / "build/torch/bin/python"))
-PEER = Path(os.environ.get("PARITY_PEER", ROOT.parent / "shared/peer")) / "torch_trainer.py"
 LOAD_AND_SAVE = """
 import sys, torch, safetensors.torch, transformers
 model, info = transformers.AutoModelForCausalLM.from_pretrained("seed", output_loading_info=True)
@@ -20,17 +17,13 @@ print(torch.nn.functional.cross_entropy(logits.transpose(1, 2), batches["train.l
 model.to(getattr(torch, sys.argv[1])).save_pretrained("saved", max_shard_size="20KB")
 """
 
-pytestmark = [
-    pytest.mark.unsanitized,
-    pytest.mark.skipif(not PYTHON.exists(), reason="PyTorch is not installed"),
-]
+pytestmark = NEEDS_TORCH
 
 
 def python(folder, *arguments):
     return subprocess.check_output([PYTHON, "-B", *arguments], cwd=folder, text=True)
 
 
-@pytest.mark.skipif(not PEER.exists(), reason="the peer trainer is absent")
 def test_an_independent_trainer_agrees_with_the_reference_in_fp64(parity, tmp_path):
     parity("seed", SUITE, "--out", "seed")
     python(tmp_path, PEER, "--seed-dir", "seed", "--dtype", "fp64", "--validate-every", "5")

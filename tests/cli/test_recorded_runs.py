@@ -6,7 +6,7 @@ import subprocess
 
 import h5py
 import pytest
-from conftest import ROOT, SMALL
+from conftest import ROOT, SMALL, outcome
 from processes import PARITY
 
 SHARED_LOGS = ROOT.parent / "shared/logs"
@@ -36,14 +36,6 @@ def record(tmp_path_factory):
         return case
 
     return traces
-
-
-def outcome(run):
-    (case,) = run.json["cases"]
-    if not case["findings"]:
-        return case["verdict"]
-    finding = case["findings"][0]
-    return f"{finding['check']} {finding['step']} {finding['tensor'] or ''}".strip()
 
 
 def inject(site, effect="scale"):

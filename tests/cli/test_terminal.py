@@ -43,6 +43,13 @@ def test_a_terminal_gets_colour_and_a_bar_with_the_time_left(on_terminal):
     assert "verdict: \x1b[32mpass\x1b[0m" in text
 
 
+def test_a_terminal_is_told_the_step_of_each_kind_of_work(on_terminal):
+    text = on_terminal("run", "small.toml")
+    for work in ("reference", "training", "judging"):
+        assert re.search(rf"{work}: step 2/\d+, \d+:\d\d left", text)
+    assert max(map(len, re.findall(r"\x1b\[K([^\r]*left)", text))) < 80
+
+
 def test_no_color_keeps_the_bar_and_ci_the_colour(on_terminal):
     plain = on_terminal(*TWO_CASES, NO_COLOR="1")
     assert "left" in plain

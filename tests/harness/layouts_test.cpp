@@ -88,14 +88,19 @@ TEST(AWorkloadTooSmallForBf16, IsInconclusiveAndNoFailure) {
   EXPECT_EQ(result.verdict(), Verdict::inconclusive) << first_finding(result.judgement);
 }
 
-TEST(TwoTrainedWeightsThatErrTheSameWay, AreInconclusiveInBf16AndNoFailure) {
+TEST(TwoTrainedWeightsThatErrTheSameWay, PassInBf16SinceTheReferenceErrsThatWayToo) {
   const CaseResult result = run_small(
       "tp=2,cp=2,dtype=bf16", {},
       {"seed=2", "model.family=llava", "model.frozen=[vision_tower,model,lm_head]",
        "model.vision_hidden_size=32", "model.vision_intermediate_size=96",
        "model.intermediate_size=48", "model.vocab_size=37", "model.num_hidden_layers=2",
        "data.global_batch=4", "data.seq_len=16", "training.steps=2", "training.validate_every=2"});
-  EXPECT_THAT(result.reason().value_or(""), testing::HasSubstr("times the reference's"));
+  EXPECT_TRUE(passes(result));
+}
+
+TEST(ALossThatIsSummedInFp32, HasTheWrongDtypeThoughItIsOnlyOneUnitOff) {
+  const CaseResult result = run_small("dp=2", {"site=val_loss/all_reduce_replicas,effect=cast"});
+  EXPECT_EQ(first_finding(result.judgement), "dtype 3 val_loss/all_reduce_replicas");
 }
 
 TEST(AnOptionWithoutItsAxis, IsSaidToDoNothing) {

@@ -1,9 +1,10 @@
 // The judge on the trace of a correct run, from which one thing has been changed or left out.
 #include <cmath>
 
+#include "compare/logged_curves.h"
 #include "compare/same_bits.h"
 #include "harness/candidates/engine.h"
-#include "harness/expected/judge.h"
+#include "harness/expected/reference.h"
 #include "harness/processes/own_processes.h"
 #include "scenarios/seed_folder.h"
 #include "tests/support.h"
@@ -29,8 +30,9 @@ class TamperedRun : public testing::Test {
   virtual const Trace& untouched() const = 0;
 
   CaseResult judge(const Trace& trace) {
-    CaseResult result{.checked_steps = {1, 2}};
-    judge_trace(trace, Candidate(scenario.cases.at(0)), oracle, result);
+    CaseResult result;
+    judge_by_reference({log_of(trace), &trace}, {scenario.cases.at(0), Precision::fp32, {1, 2}},
+                       oracle, result);
     return result;
   }
 
@@ -71,7 +73,8 @@ class TamperedRun : public testing::Test {
   Scenario scenario;
   SeedData seed = make_seed(scenario.workload, scenario.seed_dir);
   ThreadPool pool{1};
-  Oracle oracle{scenario.workload, seed, {Dtype::fp32}, {1, 8}, pool};
+  Progress silent;
+  Oracle oracle{scenario.workload, seed, Maker::engine, {Precision::fp32}, {1, 8}, pool, silent};
 };
 
 // tp = 2
@@ -100,9 +103,9 @@ class ResumedRun : public TamperedRun {
 
   TempFolder out;
   OwnProcesses nobody{60};
-  Trace original{
-      run_engine({scenario, seed, scenario.cases.at(0), {1, 2}, {}, out.path()}, pool, nobody)
-          .traces};
+  Trace original{run_engine({scenario, seed, scenario.cases.at(0), {1, 2}, {}, out.path()}, pool,
+                            nobody, silent)
+                     .traces};
 };
 
 TEST_F(ResumedRun, IsHeldToTheBitWhereNoRoundOffIsInvolved) {
@@ -119,19 +122,45 @@ TEST_F(ResumedRun, IsHeldToTheBitWhereNoRoundOffIsInvolved) {
 TEST_F(ResumedRun, MustHaveTheBitsOfTheUninterruptedOne) {
   const auto difference = [&](const Tampering& tamper) {
     write_copy(tamper, out / "other.h5");
-    const auto finding = first_difference(original, Trace({out / "other.h5"}), "the other");
+    const Trace other({out / "other.h5"});
+    const auto finding =
+        first_difference({log_of(original), &original}, {log_of(other), &other}, "the other");
     return finding ? finding->explanation.message : "none";
   };
   EXPECT_EQ(difference({}), "none");
   EXPECT_EQ(difference(nudge({2, Kind::weight, "lm_head.weight"})),
             "lm_head.weight after the update is not bit for bit that of the other");
-  EXPECT_EQ(difference({.value = [](LoggedValue& v) { return v.step < 2; }}),
-            "loss is not bit for bit that of the other");
+  const auto move_loss = [](LoggedValue& v) {
+    if (v.step == 2) v.value = std::nextafter(v.value, 99.0);
+    return true;
+  };
+  EXPECT_THAT(difference({.value = move_loss}), testing::StartsWith("loss is"));
+  EXPECT_THAT(difference({.value = [](LoggedValue& v) { return v.step < 2; }}),
+              testing::StartsWith("the run has a loss here"));
 }
 
 TEST_F(StoredRun, OfFormat1OpensAndPasses) {
   EXPECT_TRUE(passes(judge(original)));
   EXPECT_TRUE(passes(judge(Tampering{})));
+}
+
+TEST_F(StoredRun, OfFormat2OpensAndDeclaresTheRolesThatFormat1Implies) {
+  const Trace declared({test_data("format2/trace.h5")});
+  EXPECT_TRUE(passes(judge(declared)));
+  const auto roles_in = [](const Trace& trace) {
+    std::map<std::string, Role> roles;
+    trace.for_each_call([&](const Call& call) { roles[call.site] = call.role; });
+    for (const auto& [key, pieces] : trace.pieces(2)) roles[describe(key)] = pieces.front().role;
+    std::erase_if(roles, [](const auto& role) {
+      return role.first.find("embed_tokens.weight") != std::string::npos;
+    });
+    return roles;
+  };
+  EXPECT_EQ(roles_in(declared), roles_in(original));
+  const TensorKey table{2, Kind::gradient, "model.embed_tokens.weight"};
+  const StoredPiece piece = declared.pieces(2).at(table).front();
+  EXPECT_EQ(piece.role, Role::lookup);
+  EXPECT_NEAR(piece.squares.value(), sum_of_squares(declared.values(piece)), 1e-12);
 }
 
 TEST_F(StoredRun, NeedsEveryTensorWithItsValuesAndDtype) {

@@ -1,6 +1,6 @@
 #include "parallel/checkpoint.h"
 
-#include "compare/tensor_rules.h"
+#include "compare/rules/tensor.h"
 #include "tests/support.h"
 
 namespace parity {
@@ -54,7 +54,7 @@ TEST(ACheckpoint, OfFormat1OpensWhole) {
   const Checkpoint checkpoint(test_data("format1/checkpoint"), 1);
   std::size_t tensors = 0;
   for (const auto& [key, pieces] : trace.pieces(1)) {
-    if (std::ranges::count(kEndState, key.kind) == 0) continue;
+    if (!is_state(key.kind) || is_start(key.kind)) continue;
     for (const StoredPiece& piece : pieces) {
       const Array saved = widen(checkpoint.read(key.kind, key.name, piece.box));
       EXPECT_LT(relative_error(saved.values, widen(trace.values(piece)).values), 1e-5) << key.name;

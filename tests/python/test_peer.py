@@ -4,20 +4,14 @@ import difflib
 import json
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
-from conftest import BUILD, ROOT, SUITE
-from with_torch import ENVIRONMENT, NEEDS_TORCH, PYTHON
+from conftest import BUILD, SUITE
+from with_torch import ENVIRONMENT, NEEDS_TORCH, PEER, PYTHON
 
 from parity import Trace
 
-PEER = Path(os.environ.get("PARITY_PEER", ROOT.parent / "shared/peer")) / "torch_trainer.py"
-pytestmark = [
-    *NEEDS_TORCH,
-    pytest.mark.slow,
-    pytest.mark.skipif(not PEER.exists(), reason="the peer trainer is absent"),
-]
+pytestmark = [*NEEDS_TORCH, pytest.mark.slow]
 
 TORCHRUN = (
     f"{PYTHON} -m torch.distributed.run --rdzv-backend c10d --rdzv-endpoint 127.0.0.1:0 "

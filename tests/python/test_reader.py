@@ -42,8 +42,9 @@ def test_an_engine_trace_reads_alike_in_any_layout(parity, tmp_path, dtype, tole
     assert np.sqrt(squares) == pytest.approx(many.curves["grad_norm"][1], rel=1e-5)
 
 
-def test_a_trace_of_the_first_format_still_reads():
-    trace = Trace(ROOT / "tests/data/format1/trace.h5")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_trace_of_each_format_reads(version):
+    trace = Trace(ROOT / f"tests/data/format{version}/trace.h5")
     assert trace.tensor(1, "gradient", "lm_head.weight").any()
 
 
@@ -103,6 +104,6 @@ def test_other_files_are_refused(tmp_path):
     with pytest.raises(TraceError, match="not a trace"):
         Trace(path)
     with h5py.File(path, "w") as file:
-        file.attrs["parity_trace_format"] = 2
-    with pytest.raises(TraceError, match="format 2"):
+        file.attrs["parity_trace_format"] = 3
+    with pytest.raises(TraceError, match="format 3"):
         Trace(path)

@@ -1,5 +1,5 @@
 // The reference against numbers that PyTorch computed: see data/pytorch/make_fixture.py.
-#include "compare/tensor_rules.h"
+#include "compare/rules/tensor.h"
 #include "core/safetensors.h"
 #include "reference/model.h"
 #include "reference/optimizer.h"
@@ -18,7 +18,7 @@ class PyTorchFixture : public testing::TestWithParam<std::string> {
     EXPECT_LE(relative_error(actual.values, expected.values), 1e-12) << name;
   }
 
-  Evaluation first_step(Dtype dtype) const {
+  Evaluation first_step(Precision dtype) const {
     ThreadPool pool(1);
     return gradients(workload, initial_state(seed.weights).weights,
                      seed.batches->train(1, {0, workload.data.global_batch}), 1,
@@ -37,7 +37,7 @@ class PyTorchFixture : public testing::TestWithParam<std::string> {
 };
 
 TEST_P(PyTorchFixture, BlockOutputsAndAllGradientsAgree) {
-  const Evaluation result = first_step(Dtype::fp64);
+  const Evaluation result = first_step(Precision::fp64);
   std::size_t reached = 0;
   for (const BlockOutput& block : result.blocks) {
     expect_equal("output/" + block.name, block.value);
@@ -53,7 +53,7 @@ TEST_P(PyTorchFixture, BlockOutputsAndAllGradientsAgree) {
 
 TEST_P(PyTorchFixture, CurvesAndFinalWeightsAgree) {
   ThreadPool pool(2);
-  const reference::Run run = train(workload, seed, Dtype::fp64, {}, pool);
+  const reference::Run run = train(workload, seed, Precision::fp64, {}, pool);
   for (const Metric metric : kMetrics) {
     Array curve{{std::ssize(run.curves[metric])}};
     for (const auto& [step, value] : run.curves[metric]) curve.values.push_back(value);
@@ -69,7 +69,7 @@ TEST_P(PyTorchFixture, NarrowDtypesErrByAFewUnitsOfRoundOff) {
   const std::string name =
       GetParam() == "eagle" ? "eagle.norm.weight" : workload.model.head_weight();
   const Array exact = widen(expected_file.read("gradient/" + name));
-  for (const Dtype dtype : {Dtype::fp32, Dtype::bf16}) {
+  for (const Precision dtype : {Precision::fp32, Precision::bf16}) {
     const Array rounded = first_step(dtype).gradients.at(name);
     const double units = relative_error(rounded.values, exact.values) / unit_roundoff(dtype);
     EXPECT_GT(units, 0.5);

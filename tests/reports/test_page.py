@@ -76,7 +76,7 @@ def test_a_passing_run_shows_its_figures_and_its_values_on_hover(parity, show):
     page = show(real)
     assert page.text("h1") == "✓pass 1 case: 1 pass"
     assert f"{one['name']} {one['curves']['loss'][-1][1]:.6f}" in page.text(".matrix tbody tr")
-    assert page.text(".matrix tbody tr").endswith("tensors")
+    assert page.text(".matrix tbody tr").endswith("tensors at 3 of 3 steps")
     assert page.text("#tooltip") == ""
 
     page.hover(CHART, 0.55)

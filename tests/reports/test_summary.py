@@ -33,6 +33,7 @@ def rows(page):
 def test_a_pass_gives_its_figures_its_evidence_and_what_it_left_out():
     result = results.passing()
     (one,) = result["cases"]
+    one["coverage"] |= {"by_tensors": [[1, 1], [3, 3]], "by_curves": [[2, 2]]}
     one |= {"checked_steps": [1, 3], "command": "parity run 'a b.toml'"}
     page = summary_of(result)
     assert texts(page, "h2")[0].endswith("✅ pass")
@@ -43,7 +44,7 @@ def test_a_pass_gives_its_figures_its_evidence_and_what_it_left_out():
     assert share.startswith(f"{max(margin['share'] for margin in one['margins']):.2f}")
     assert page.find("p/img").get("src") == "curves.svg"
     assert texts(page, "pre") == ["parity run 'a b.toml'\n"]
-    assert "compared at steps 1, 3 of 3" in words(page)
+    assert "steps 1, 3 by tensors; step 2 by curves alone" in words(page)
 
 
 def test_the_gravest_cases_come_first_with_their_reasons():

@@ -66,6 +66,7 @@ bool Collector::add(Metric metric, double step, const Number& number, const Orig
     count(Oddity::placeholder, origin.line);
     return false;
   }
+  if (metric == Metric::loss) log_.crash_line.reset();
   Series& series = series_.at(static_cast<int>(metric));
   if (series.looks_cut(number)) {
     count(Oddity::cut, origin.line);
@@ -81,6 +82,12 @@ bool Collector::add(Metric metric, double step, const Number& number, const Orig
     count(Oddity::second_validation, origin.line);
   }
   return true;
+}
+
+void Collector::add_blank(Metric metric, double step) {
+  const double renumbered = step + 1 - options_.first_step.value_or(1);
+  if (renumbered >= 0 && renumbered <= INT_MAX)
+    series_.at(static_cast<int>(metric)).add_blank(static_cast<int>(renumbered));
 }
 
 void Collector::describe_numbering() {

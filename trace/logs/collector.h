@@ -30,6 +30,7 @@ class Collector {
 
   // `step` is the file's own number. False for a placeholder, whose line holds nothing of use.
   bool add(Metric metric, double step, const Number& number, const Origin& origin);
+  void add_blank(Metric metric, double step);
   void expect_restart(std::string_view rank);
   void count(Oddity kind, int line);
 

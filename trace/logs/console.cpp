@@ -89,6 +89,12 @@ std::optional<Metric> metric_after(Text prefix) {
   return Metric::loss;
 }
 
+bool tells_of_crash(Text line) {
+  return contains(line, "traceback (most recent call last)") ||
+         contains(line, "terminate called ") || contains(line, "segmentation fault") ||
+         trimmed(line) == "killed";
+}
+
 // The length of a value in a dict, up to its comma or the closing brace.
 std::size_t value_length(Text text) {
   int depth = 0;
@@ -159,6 +165,9 @@ class Console {
     if (contains(line, "training starts at step") || contains(line, "before the start of train")) {
       collector_.expect_restart(rank_in(line));
     }
+    // Python also prints the tracebacks of errors that it ignores, as it does at its exit.
+    if (tells_of_crash(line) && !ignores_error_) collector_.log().crash_line = origin_.line;
+    ignores_error_ = contains(line, "exception ignored");
     if (take(line, "val loss ")) {  // llm.c's, whose step only the next line gives
       flush_validation(last_step_);
       validation_ = take_value(line);
@@ -404,6 +413,7 @@ class Console {
   std::int64_t entries_ = 0;
   bool titan_ = false;
   bool nccl_ = false;
+  bool ignores_error_ = false;
   double last_step_ = -1;
   std::optional<Number> validation_;
   std::map<std::string, Progress> progress_;

@@ -31,8 +31,12 @@ struct Log {
   Curves units;                 // of each point's last digit, or its spacing as a binary number
   bool interval_means = false;  // a loss is the mean over the steps since the previous point
   Numbering numbering = Numbering::steps;
-  int replaced_losses = 0;         // by another value, after a restart
-  std::vector<std::string> notes;  // what a reader of the verdict should know
+  int replaced_losses = 0;  // by another value, after a restart
+  // By metric: the steps at which the log's own rhythm is due a value, and its cell is empty.
+  std::array<std::vector<int>, kMetrics.size()> blanks;
+  std::optional<int> last_attempt_end;  // if it goes back to an earlier step
+  std::optional<int> crash_line;        // of a traceback or the like, after the last loss
+  std::vector<std::string> notes;       // what a reader of the verdict should know
 };
 
 // Recognises the format by content. Throws InputError, also for a file without a loss.

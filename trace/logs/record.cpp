@@ -23,7 +23,8 @@ bool is_absent(std::string_view text) {
 void Record::set(const Key& key, std::string_view text, bool open) {
   if (key.role == Role::none) return;
   if (is_absent(text)) {
-    if (key.role == Role::loss) (text.empty() ? blank_loss_ : null_loss_) = true;
+    if (key.is_metric()) blank_.at(static_cast<int>(key.role)) = true;
+    null_loss_ = null_loss_ || (key.role == Role::loss && !text.empty());
     return;
   }
   if (size_ == kMostFields) {
@@ -132,10 +133,20 @@ void Record::add_values(double step, const Origin& origin) {
   }
 }
 
+void Record::add_blanks() {
+  const Field* field = std::ranges::count(blank_, true) > 0 ? find(Role::step) : nullptr;
+  if (field == nullptr || has(Role::summary)) return;
+  const std::optional<Number> step = parse_number(field->text, decimal_, true);
+  for (const Metric metric : kMetrics) {
+    if (step && blank_.at(static_cast<int>(metric))) collector_.add_blank(metric, step->value);
+  }
+}
+
 void Record::commit(Origin origin, std::optional<double> entry) {
+  add_blanks();
   // Sparse tables have many empty cells, but seldom beside a gradient norm.
-  if ((null_loss_ || (blank_loss_ && has(Role::grad_norm))) && !has(Role::loss) &&
-      !has(Role::val_loss)) {
+  if ((null_loss_ || (blank_.at(static_cast<int>(Metric::loss)) && has(Role::grad_norm))) &&
+      !has(Role::loss) && !has(Role::val_loss)) {
     collector_.count(Oddity::no_loss, origin.line);
   }
   const bool has_value = has(Role::loss) || has(Role::grad_norm) || has(Role::val_loss);

@@ -17,7 +17,8 @@ class Record {
   bool has(Role role) const;
   void clear() {
     size_ = 0;
-    blank_loss_ = null_loss_ = false;
+    null_loss_ = false;
+    blank_ = {};
   }
 
   // Hands the values to the collector, and clears. `entry` stands in for a missing step.
@@ -35,13 +36,14 @@ class Record {
   std::optional<double> find_step(int line);
   std::optional<double> count_row(int line);
   void add_values(double step, const Origin& origin);
+  void add_blanks();
 
   Collector& collector_;
   Names& names_;
   char decimal_ = '.';
   std::vector<Field> fields_;  // those from size_ on only keep their memory
   std::size_t size_ = 0;
-  bool blank_loss_ = false;
+  std::array<bool, kMetrics.size()> blank_{};
   bool null_loss_ = false;
   const Key* step_key_ = nullptr;
   double last_step_ = -1;

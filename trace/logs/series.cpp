@@ -44,6 +44,8 @@ bool Series::add(int step, const Number& number, const Origin& origin) {
   const auto earlier = beyond ? values_.end() : values_.find(step);
   const bool known = earlier != values_.end();
   Rank& rank = rank_named(origin.rank);
+  if (attempt_end_ || step < rank.step || rank.may_restart)
+    attempt_end_ = step < rank.step || rank.may_restart ? step : std::max(*attempt_end_, step);
   if (known && same(earlier->second, number.value)) {
     repeated_ = true;
     rank = {.step = step, .went_back = rank.went_back || step < rank.step};
@@ -109,8 +111,29 @@ void Series::refine_units() {
   }
 }
 
+// A sparse table has many empty cells. These are the ones that break the curve's rhythm.
+std::vector<int> Series::due_blanks() {
+  if (values_.empty() || blanks_.empty()) return std::move(blanks_);
+  std::map<int, Index> gaps;
+  for (auto point = std::next(values_.begin()); point != values_.end(); ++point)
+    ++gaps[point->first - std::prev(point)->first];
+  const int first = values_.begin()->first;
+  const int interval =
+      gaps.empty()
+          ? std::max(1, first)
+          : std::ranges::max_element(gaps, {}, &std::pair<const int, Index>::second)->first;
+  std::ranges::sort(blanks_);
+  std::erase_if(blanks_, [&](int step) {
+    const auto next = values_.upper_bound(step);
+    const int from = next == values_.begin() ? first : std::prev(next)->first;
+    return step == from || (step - from) % interval != 0;
+  });
+  return std::move(blanks_);
+}
+
 void Series::move_into(Log& log, Metric metric) {
   refine_units();
+  log.blanks.at(static_cast<int>(metric)) = due_blanks();
   if (restarts_ > 0) {
     std::string note = fmt::format("{} goes back {}, as after a restart ({}{})", name_of(metric),
                                    counted(restarts_, "time"), first_restarts_,
@@ -127,6 +150,7 @@ void Series::move_into(Log& log, Metric metric) {
   }
   if (metric == Metric::loss) {
     log.replaced_losses = replaced_;
+    log.last_attempt_end = attempt_end_;
     if (repeated_) log.notes.emplace_back("steps that are repeated with the same loss count once");
   }
   log.curves[metric] = std::move(values_);

@@ -20,6 +20,8 @@ class Series {
   // False, and nothing changes, if the step has another value that no restart explains.
   bool add(int step, const Number& number, const Origin& origin);
 
+  void add_blank(int step) { blanks_.push_back(step); }
+
   // Whether a number at the end of a file is shorter than all before it.
   bool looks_cut(const Number& number) const;
 
@@ -41,11 +43,14 @@ class Series {
   void restart(int step, const Origin& origin);
   void learn_notation(const Number& number);
   void refine_units();
+  std::vector<int> due_blanks();
 
   Curve values_;
   Curve units_;
   std::map<std::string, Rank, std::less<>> ranks_;
-  int reached_ = -1;  // the highest step since the last restart
+  int reached_ = -1;                // the highest step since the last restart
+  std::optional<int> attempt_end_;  // the highest step since a rank last went back
+  std::vector<int> blanks_;
 
   std::int64_t restarts_ = 0;
   std::string first_restarts_;

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "compare/result.h"
+#include "harness/candidates/recorded_run.h"
+#include "reports/progress.h"
+
+namespace parity {
+
+struct Comparison {
+  RecordedRun baseline;
+  std::optional<RecordedRun> noise;
+  std::optional<Precision> precision;  // the user's word
+  bool bitwise = false;
+};
+
+// Judges runs against another run, of any model. Throws InputError.
+RunResult compare_recorded_runs(const Comparison& comparison, const std::vector<RecordedRun>& runs,
+                                Progress& progress);
+
+}  // namespace parity

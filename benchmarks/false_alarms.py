@@ -1,4 +1,8 @@
-"""Runs correct fp32 and bf16 cases on fresh seeds, and counts their verdicts."""
+"""Runs correct fp32 and bf16 cases, drawn from real conditions, and counts their verdicts.
+
+Each seed draws a workload and some layouts. Half the workloads start from Hugging Face's initial
+weights, all read English text, and every tenth trains for 100 steps.
+"""
 
 import argparse
 import json
@@ -10,24 +14,22 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from real_inputs import write_english_tokens, write_hugging_face_llama
+
 ROOT = Path(__file__).resolve().parent.parent
 SCHEDULES = ["GPipe", "1F1B", "Interleaved1F1B", "LoopedBFS", "InterleavedZeroBubble"]
 SCHEDULES += ["ZBVZeroBubble", "DualPipeV"]
-WORKLOADS = [
-    "model.family=llama",
-    "model.family=llava",
-    "model.family=eagle",
-    "model.tie_word_embeddings=true",
-    "model.attention_dropout=0.1",
-    "data.packed=true",
-]
+VOCABULARIES = [256, 256, 256, 512, 512, 1024, 1024, 4096, 4096, 32000]
+FEATURES = ["llama", "llava", "eagle", "tied", "dropout", "packed"]
+SIZES = {"hidden_size": 64, "intermediate_size": 192, "num_hidden_layers": 4}
+SIZES |= {"num_attention_heads": 8, "num_key_value_heads": 4}
 
 
-def draw_layout(draw: random.Random, workload: str) -> str:
+def draw_layout(draw: random.Random, feature: str) -> str:
     keys: dict[str, Any] = {
         axis: draw.choice([1, 1, 2]) for axis in ("dp", "fsdp", "cp", "tp", "pp")
     }
-    if "eagle" in workload:
+    if feature == "eagle":
         keys["pp"] = 1  # it trains one layer
     keys["microbatches"] = draw.choice([1, 2, 4])
     keys["recompute"] = draw.random() < 0.25
@@ -37,49 +39,85 @@ def draw_layout(draw: random.Random, workload: str) -> str:
         keys["cp_method"] = draw.choice(["ring", "all_gather"])
     if keys["tp"] > 1:
         keys[draw.choice(["sp", "tp_overlap"])] = draw.random() < 0.7
+    if keys["microbatches"] == 4 and keys["dp"] == keys["fsdp"] == 2:
+        keys[draw.choice(["dp", "fsdp"])] = 1  # the batch has 8 rows
     return ",".join(
         f"{key}={value}" for key, value in keys.items() if value not in (1, False) or value is True
     )
 
 
-def run_seed(parity: Path, seed: int, layouts: int) -> list[dict[str, Any]]:
-    """Each seed draws its own workload and layouts, and runs them in both dtypes."""
+def draw_scenario(seed: int, layouts: int, folder: Path) -> list[str]:
+    """Writes the workload's files into `folder`, and gives the options of `parity run`."""
     draw = random.Random(seed)
-    workload = draw.choice(WORKLOADS)
-    settings = [f"seed={seed}", workload, "defaults.dtype=[fp32,bf16]", "defaults.microbatches=1"]
-    settings += ["model.num_hidden_layers=4", "data.seq_len=32"]
-    settings += ["training.steps=3", "training.validate_every=3"]
+    feature, vocabulary = draw.choice(FEATURES), draw.choice(VOCABULARIES)
+    if feature == "eagle":
+        vocabulary = min(vocabulary, 4096)  # it has five sets of logits, and would take minutes
+    config: dict[str, Any] = SIZES | {"vocab_size": vocabulary}
+    config["tie_word_embeddings"] = feature == "tied"
+    config["attention_dropout"] = 0.1 if feature == "dropout" else 0.0
+    steps = 100 if seed % 10 == 0 else 3
+
+    settings = [f"seed={seed}", "defaults.dtype=[fp32,bf16]", "data.tokens=tokens.txt"]
+    settings += ["data.global_batch=8", "data.seq_len=32"]
+    settings += [f"training.steps={steps}", f"training.validate_every={min(steps, 50)}"]
+    settings += [f"training.lr={draw.choice([3e-4, 1e-3, 3e-3])}"]
+    settings += [f"training.betas=[0.9,{draw.choice([0.95, 0.999])}]"]
+    # LLaVA's image token is the last of the vocabulary, so the text leaves that one out.
+    full_stop = write_english_tokens(folder / "tokens.txt", vocabulary - 1, draw)
+    if feature == "packed":
+        settings += ["data.packed=true", f"data.eos_token_id={full_stop}"]
+    if feature in ("llava", "eagle"):
+        settings += [f"model.family={feature}"]
+    if draw.random() < 0.5:
+        write_hugging_face_llama(folder / "model", config, seed)
+        settings += ["seed_dir=model"]
+    else:
+        settings += [f"model.{key}={json.dumps(value)}" for key, value in config.items()]
+
     drawn: set[str] = set()
     while len(drawn) < layouts:
-        drawn.add(draw_layout(draw, workload) or "tp=1")
-    with tempfile.TemporaryDirectory() as out:
-        command = [str(parity), "run", "pipeline_validation", "--json", "--out", out]
-        command += [word for setting in settings for word in ("--set", setting)]
-        command += [word for layout in sorted(drawn) for word in ("--layout", layout)]
-        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        drawn.add(draw_layout(draw, feature) or "tp=1")
+    (folder / "scenario.toml").write_text("")
+    options = [word for setting in settings for word in ("--set", setting)]
+    options += [word for layout in sorted(drawn) for word in ("--layout", layout)]
+    return ["scenario.toml", *options]
+
+
+def run_seed(parity: Path, seed: int, layouts: int, folder: Path) -> list[dict[str, Any]]:
+    folder.mkdir(parents=True, exist_ok=True)
+    command = [str(parity), "run", *draw_scenario(seed, layouts, folder), "--json"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
     cases: list[dict[str, Any]] = json.loads(done.stdout)["cases"]
     if not cases:
         sys.exit(done.stderr)
     return cases
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parity", type=Path, default=ROOT / "build/parity")
     parser.add_argument("--seeds", type=int, default=100)
-    parser.add_argument("--first-seed", type=int, default=10_000)
+    parser.add_argument("--first-seed", type=int, default=20_000)
     parser.add_argument("--layouts", type=int, default=5, help="for each seed")
+    parser.add_argument("--keep", type=Path, help="a folder for each seed's inputs and results")
     args = parser.parse_args()
 
     verdicts: Counter[str] = Counter()
     for seed in range(args.first_seed, args.first_seed + args.seeds):
-        for case in run_seed(args.parity, seed, args.layouts):
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = (args.keep or Path(scratch)) / str(seed)
+            cases = run_seed(args.parity.resolve(), seed, args.layouts, folder)
+        for case in cases:
             verdicts[f"{case['layout']['dtype']} {case['verdict']}"] += 1
             if case["verdict"] != "pass":
                 why = case["reason"] or case["findings"][0]["message"]
-                print(f"{case['verdict']}: {why}\n  {case['command']}", flush=True)
+                print(f"seed {seed}, {case['name']}: {case['verdict']}: {why}", flush=True)
     print(dict(sorted(verdicts.items())))
+
+    in_doubt = verdicts["fp32 inconclusive"] + verdicts["bf16 inconclusive"]
+    passed = verdicts["fp32 pass"] + verdicts["bf16 pass"]
+    return 0 if passed + in_doubt == verdicts.total() and in_doubt <= verdicts.total() / 100 else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,7 +1,6 @@
 """Measures each target of docs/performance.md, with both sides of a ratio in this one run.
 
-PARITY_PEER names the folder of the PyTorch trainer, and PARITY_TORCH_PYTHON a Python with torch.
-The exit status is 1 if a target is missed, and else 2 if one could not be measured.
+PARITY_TORCH_PYTHON names a Python with torch. The exit status is 1 if a target is missed.
 """
 
 import argparse
@@ -17,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = ROOT / os.environ.get("PARITY_BUILD", "build")
-PEER = Path(os.environ.get("PARITY_PEER", ROOT.parent / "shared/peer"))
+PEER = ROOT / "tests/peer"
 PYTHON = Path(os.environ.get("PARITY_TORCH_PYTHON", ROOT / "build/torch/bin/python"))
 ENVIRONMENT = os.environ | {"PYTHON": str(PYTHON), "PYTHONDONTWRITEBYTECODE": "1"}
 
@@ -128,17 +127,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", action="append", choices=list(parts), help="repeatable")
     wanted = parser.parse_args().only or list(parts)
-    has_peer = (PEER / "torch_trainer.py").exists()
-    possible = [name for name in wanted if has_peer or name not in ("seven_layouts", "tokens")]
 
-    figures = [figure for name in possible for figure in parts[name]()]
+    figures = [figure for name in wanted for figure in parts[name]()]
     print("\n| Measure | Measured | Figure | Target |\n| --- | --- | --- | --- |")
     print(*figures, sep="\n")
-    for name in set(wanted) - set(possible):
-        print(f"{name} was not measured: {PEER} is absent; set PARITY_PEER", file=sys.stderr)
-    if not all(figure.is_met for figure in figures):
-        return 1
-    return 0 if possible == wanted else 2
+    return 0 if all(figure.is_met for figure in figures) else 1
 
 
 if __name__ == "__main__":

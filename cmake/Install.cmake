@@ -4,7 +4,8 @@ install(DIRECTORY scenarios/suites DESTINATION share/parity FILES_MATCHING PATTE
 install(FILES docs/result.schema.json DESTINATION share/parity)
 install(FILES README.md LICENSE CONTRIBUTING.md DESTINATION share/doc/parity)
 install(DIRECTORY docs examples DESTINATION share/doc/parity
-        PATTERN __pycache__ EXCLUDE PATTERN parity-out EXCLUDE)
+        PATTERN __pycache__ EXCLUDE PATTERN parity-out EXCLUDE
+        REGEX "smollm2/(model|tokens.txt)$" EXCLUDE)
 
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/parity)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/scenarios/suites ${PROJECT_BINARY_DIR}/share/parity/suites

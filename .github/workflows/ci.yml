@@ -15,7 +15,7 @@ concurrency:
 jobs:
   debian:
     runs-on: ubuntu-24.04
-    timeout-minutes: 120
+    timeout-minutes: 90
     container:
       image: debian:12
       options: --init

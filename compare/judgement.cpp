@@ -52,6 +52,12 @@ void Judgement::doubt(std::string reason) {
   if (!doubted_) doubted_ = std::move(reason);
 }
 
+void Judgement::doubt_findings(std::string reason) {
+  findings_.clear();
+  findings_omitted_ = 0;
+  doubted_ = std::move(reason);
+}
+
 void Judgement::too_noisy(const TensorKey& key, const std::string& reason) {
   ++noisy_.try_emplace(describe(key), Noisy{reason}).first->second.steps;
 }

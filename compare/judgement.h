@@ -35,6 +35,9 @@ class Judgement {
   // Something could not be judged, so the run cannot pass. The first reason is kept.
   void doubt(std::string reason);
 
+  // The findings may be round-off after all, which cannot be settled.
+  void doubt_findings(std::string reason);
+
   // A tensor is within its limit, but that limit is wide enough to hide a bug.
   void too_noisy(const TensorKey& key, const std::string& reason);
   void not_too_noisy(const TensorKey& key) { judged_.insert(describe(key)); }

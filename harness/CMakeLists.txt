@@ -13,7 +13,8 @@ parity_library(harness
           ranks/backends.cpp ranks/traced_rank.cpp
           results/merge.cpp results/provenance.cpp results/result_folder.cpp
           run/bitwise_baseline.cpp run/case_runner.cpp run/check.cpp run/compare.cpp run/matrix.cpp
-          run/memory.cpp run/scenario_runner.cpp run/selection.cpp run/shipped_suites.cpp
+          run/memory.cpp run/scenario_runner.cpp run/second_look.cpp run/selection.cpp
+          run/shipped_suites.cpp
   USES compare parallel reference reports
   LINKS nlohmann_json::nlohmann_json parity_build_facts RapidJSON ${CMAKE_DL_LIBS})
 

@@ -12,6 +12,7 @@
 #include "core/hash.h"
 #include "harness/candidates/recorded_run.h"
 #include "harness/ranks/case_folder.h"
+#include "harness/run/second_look.h"
 #include "kernels/limbs.h"
 
 namespace parity {
@@ -148,61 +149,22 @@ CaseResult run_and_judge(const RunSpec& spec, const CaseContext& context, Files&
   return result;
 }
 
-bool only_curves_fail(const CaseResult& result) {
-  const auto is_of_curve = [](const Finding& finding) {
-    return finding.measurement && finding.measurement->rule == Rule::curve;
-  };
-  return result.judgement.count() > 0 &&
-         std::ranges::all_of(result.judgement.findings(), is_of_curve);
-}
-
-bool has_room_for(Index checked_steps, const RunSpec& spec) {
+Disk disk_of(const RunSpec& spec) {
   std::uintmax_t bytes = 0;
   for (const Path& file : traces_in(spec.folder)) bytes += std::filesystem::file_size(file);
-  return bytes / spec.checked_steps.size() * checked_steps <
-         std::filesystem::space(spec.folder).available / 2;
-}
-
-// A curve only says when a run went wrong. The tensors of that step and the one before say where.
-// If they are right, an earlier step was wrong, or round-off alone has taken the run away.
-std::set<int> steps_to_explain(const CaseResult& result, const RunSpec& spec) {
-  const Judgement& judgement = result.judgement;
-  if (judgement.findings().empty()) return result.idle_steps;
-  const Subject& subject = judgement.findings().front().subject;
-  if (subject.check == Check::determinism && subject.step > 0) return {subject.step};
-  const bool names_nothing = subject.tensor.empty() && subject.site.empty();
-  if (!names_nothing || subject.step < 1) return {};
-  std::set<int> steps{std::max(1, subject.step - 1), subject.step};
-  if (std::ranges::includes(spec.checked_steps, steps) && only_curves_fail(result) &&
-      has_room_for(std::ssize(spec.checked_steps) + subject.step, spec)) {
-    for (int step = 1; step < subject.step; ++step) steps.insert(step);
-  }
-  return steps;
-}
-
-// What `first` showed is gone in `second`, and not because more of the same run was looked at.
-std::optional<Finding> fault_that_went_away(const CaseResult& first, const CaseResult& second) {
-  const auto finding = [](int step, std::string_view fault) {
-    return Finding{
-        {Check::determinism, step},
-        {fmt::format("one run {} in this step, and the next did not; the traces are the next one's",
-                     fault)}};
-  };
-  if (first.judgement.count() > 0 && !(only_curves_fail(first) && first.digest == second.digest))
-    return finding(first.judgement.findings().front().subject.step, "failed");
-  for (const int step : first.idle_steps) {
-    if (!second.idle_steps.contains(step))
-      return finding(step, "left a weight and its optimizer state unchanged");
-  }
-  return std::nullopt;
+  return {.per_checked_step = bytes / spec.checked_steps.size(),
+          .free = std::filesystem::space(spec.folder).available};
 }
 
 CaseResult run_until_explained(RunSpec& spec, const CaseContext& context, Files& files) {
   CaseResult result = run_and_judge(spec, context, files);
   while (!is_judged_by_log(spec)) {
-    const std::size_t before = spec.checked_steps.size();
-    spec.checked_steps.merge(steps_to_explain(result, spec));
-    if (spec.checked_steps.size() == before) break;
+    const std::set<int> steps = steps_to_explain(result, spec.checked_steps);
+    if (steps == spec.checked_steps) break;
+    if (needs_proof(result, spec.checked_steps) &&
+        doubt_without_room(std::ssize(steps), disk_of(spec), result))
+      break;
+    spec.checked_steps = steps;
 
     CaseResult next = run_and_judge(spec, context, files);
     if (next.verdict() != Verdict::fail) {

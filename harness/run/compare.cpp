@@ -17,10 +17,12 @@ void require_end(const RecordedRun& run) {
                     "record it again, and call close() on the recorder"});
 }
 
-// Its products may be narrower here and there, as Hugging Face's RoPE is in fp32 whatever the model.
+// Its products may be narrower here and there, as Hugging Face's RoPE is in fp32 whatever the
+// model.
 bool has_weights_in_fp64(const Trace& trace) {
   const std::set<int> steps = trace.steps();
-  return !steps.empty() && trace.pieces(*steps.begin()).begin()->second.front().dtype == Dtype::fp64;
+  return !steps.empty() &&
+         trace.pieces(*steps.begin()).begin()->second.front().dtype == Dtype::fp64;
 }
 
 void require_wider(const RecordedRun& noise, const RecordedRun& baseline,
@@ -28,7 +30,9 @@ void require_wider(const RecordedRun& noise, const RecordedRun& baseline,
   if (!baseline.trace || !noise.trace || !precision || !noise.precision ||
       noise.precision < precision)
     return;
-  if (precision == Precision::fp32 && noise.precision == precision && has_weights_in_fp64(*noise.trace)) return;
+  if (precision == Precision::fp32 && noise.precision == precision &&
+      has_weights_in_fp64(*noise.trace))
+    return;
   throw InputError({"--noise " + noise.path.string(),
                     fmt::format("this run is in {}, which is not wider than the baseline's {}",
                                 name_of(*noise.precision), name_of(*precision)),

@@ -148,7 +148,7 @@ std::optional<std::vector<TensorSpec>> RecordedBaseline::begin(Pass pass, StepRe
   distance_ = *distance;
   widen_band(Metric::loss, run.step(), distance_);
   widen_band(Metric::grad_norm, run.step(), slack_at(distance_) + scatter_at(distance_) / 4);
-  if (!run.has_values(Kind::activation) || !baseline_->has_values(Kind::activation))
+  if (!run.has_values(Kind::activation) || !baseline_.value().has_values(Kind::activation))
     left_out_["activations"] = "not both runs record them";
   std::erase_if(specs, [](const TensorSpec& spec) { return spec.key.occurrence > 0; });
   has_judged_ = true;
@@ -188,7 +188,8 @@ void RecordedBaseline::find_vanishing_gradients(StepRecord& run) {
     const double round_off = typical * limits_of(precision_).assumed_noise;
     const bool was_vanishing = vanishing_.erase(spec.key.name) > 0;
     const auto own = sizes[i] <= round_off || was_vanishing ? run.values(spec) : std::nullopt;
-    const double own_size = own ? rms_of(spec, norm(own->array.values)) : HUGE_VAL;
+    if (!own) continue;
+    const double own_size = rms_of(spec, norm(own->array.values));
     if (!(own_size <= round_off) || own_size + sizes[i] == 0) continue;
     if (!was_vanishing && sizes[i] > typical * limits_of(stored).assumed_noise) {
       // In bf16 it may be small by right. Round-off is as large in both runs, and unrelated.

@@ -72,7 +72,8 @@ class Judge {
       const Outline outline = expected_.outline(step);
       if (!is_finished(step, outline)) return step;
       report_known(step);
-      StepJudge(run_, step, outline, {expected_, *logged_, curves_, chain_}, result_).judge();
+      const StepJudge::Context context{expected_, logged_.value(), curves_, chain_};
+      StepJudge(run_, step, outline, context, result_).judge();
       options_.after_each_step();
     }
     return std::nullopt;
@@ -83,7 +84,7 @@ class Judge {
   bool is_finished(int step, const Outline& outline) const {
     const Trace& trace = *run_.trace;
     if (trace.complete()) return true;
-    if (outline.ranks && logged_->ranks(outline.metrics.back(), step) >= *outline.ranks)
+    if (outline.ranks && logged_.value().ranks(outline.metrics.back(), step) >= *outline.ranks)
       return true;
     return (trace.outside_ranks() || !outline.ranks) && step < trace.last_step_of_all_files();
   }

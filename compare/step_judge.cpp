@@ -196,7 +196,8 @@ void StepJudge::judge_curve(Metric metric) {
 std::optional<Assembled> StepJudge::judge_value(const TensorSpec& spec, GradientRules* together) {
   if (has_expected_bits(spec)) return std::nullopt;
   auto tensor = record_.values(spec);
-  if (const auto target = tensor ? expected_.target(spec) : nullptr) {
+  if (!tensor) return std::nullopt;
+  if (const auto target = expected_.target(spec)) {
     judge_tensor(*tensor, *target, judgement_);
     if (together != nullptr) together->add(*tensor, *target);
   }

@@ -17,6 +17,7 @@ struct Native {
   using Vector = Eigen::Matrix<S, Eigen::Dynamic, 1>;
 
   static Matrix round(Matrix x) { return x; }
+  // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): used within one expression
   static const Matrix& factor(const Matrix& x) { return x; }
 };
 

@@ -1,5 +1,6 @@
 """Starting, finding and ending the processes of a run."""
 
+import fnmatch
 import json
 import os
 import signal
@@ -45,7 +46,11 @@ def processes_of(folder):
 
 def pid_of_rank(folder, rank, world):
     """Waits until the case has started."""
-    wait_until(lambda: len(list(folder.rglob("rank*.h5"))) == world, "the ranks did not start")
+
+    def count_traces():  # os.walk passes over a folder that goes away, where rglob raises
+        return sum(len(fnmatch.filter(files, "rank*.h5")) for _, _, files in os.walk(folder))
+
+    wait_until(lambda: count_traces() == world, "the ranks did not start")
     names = ("OMPI_COMM_WORLD_RANK", "PARITY_RANK", "RANK")
     (pid,) = [pid for pid, env in processes_of(folder).items() if str(rank) in map(env.get, names)]
     return pid

@@ -44,8 +44,11 @@ bool Series::add(int step, const Number& number, const Origin& origin) {
   const auto earlier = beyond ? values_.end() : values_.find(step);
   const bool known = earlier != values_.end();
   Rank& rank = rank_named(origin.rank);
-  if (attempt_end_ || step < rank.step || rank.may_restart)
-    attempt_end_ = step < rank.step || rank.may_restart ? step : std::max(*attempt_end_, step);
+  if (step < rank.step || rank.may_restart) {
+    attempt_end_ = step;
+  } else if (attempt_end_) {
+    attempt_end_ = std::max(*attempt_end_, step);
+  }
   if (known && same(earlier->second, number.value)) {
     repeated_ = true;
     rank = {.step = step, .went_back = rank.went_back || step < rank.step};

@@ -9,7 +9,7 @@ namespace {
 // No element's bits depend on the blocks.
 constexpr Index kBlockRows = 264;
 constexpr Index kBlockColumns = 256;
-constexpr Index kTileRows = 24;  // whole register tiles of any height
+constexpr Index kTileRows = 8;  // so many rows leave no tile too low to fill the processor
 constexpr Index kProductsPerTask = 1 << 21;
 constexpr Index kSliceDepth = kernel::Matmul::kSlice;
 

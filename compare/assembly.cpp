@@ -179,10 +179,7 @@ std::optional<Assembled> StepRecord::values(const TensorSpec& spec) {
       fail(Check::missing, spec.key, "was recorded as a hash, without its values", {piece->rank});
       return std::nullopt;
     }
-    const Array term = widen(trace_.values(*piece));
-    for_each_run(piece->box, [&](Index global, Index local, Index length) {
-      for (Index i = 0; i < length; ++i) tensor.array.values[global + i] += term.values[local + i];
-    });
+    add_to(tensor.array, piece->box, trace_.values(*piece));
   }
   return tensor;
 }

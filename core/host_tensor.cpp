@@ -3,23 +3,40 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
-#include <numeric>
 #include <stdexcept>
 
 #include <xxhash.h>
 
 #include "core/fp16.h"
+#include "core/sum_of.h"
 
 namespace parity {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "stored tensors are little-endian");
 
-template <class T, class Decode>
-Array decode_all(const HostTensor& tensor, Decode decode) {
-  Array array = Array::zeros(tensor.shape);
-  std::ranges::transform(tensor.as<T>(), array.values.begin(), decode);
-  return array;
+// Calls visit(number), where number(i) is element i.
+template <class Visit>
+auto with_numbers(const HostTensor& tensor, Visit visit) {
+  const auto as = [&]<class T, class Via = T>() {
+    return visit([values = tensor.as<T>()](Index i) {
+      return static_cast<double>(static_cast<Via>(values[i]));
+    });
+  };
+  switch (tensor.dtype) {
+    case Dtype::fp64:
+      return as.template operator()<double>();
+    case Dtype::fp32:
+      return as.template operator()<float>();
+    case Dtype::bf16:
+      return as.template operator()<Bf16, float>();
+    case Dtype::fp16:
+      return as.template operator()<Fp16, float>();
+    case Dtype::int64:
+      return as.template operator()<Index>();
+    default:
+      throw std::logic_error("no values have this dtype");
+  }
 }
 
 template <class T, class Encode>
@@ -51,20 +68,11 @@ HostTensor HostTensor::zeros(Dtype dtype, const Shape& shape) {
 Array Array::zeros(const Shape& shape) { return {shape, std::vector<double>(shape.elements())}; }
 
 Array widen(const HostTensor& tensor) {
-  switch (tensor.dtype) {
-    case Dtype::fp64:
-      return decode_all<double>(tensor, [](double x) { return x; });
-    case Dtype::fp32:
-      return decode_all<float>(tensor, [](float x) { return x; });
-    case Dtype::bf16:
-      return decode_all<Bf16>(tensor, [](Bf16 x) { return static_cast<float>(x); });
-    case Dtype::fp16:
-      return decode_all<Fp16>(tensor, [](Fp16 x) { return static_cast<float>(x); });
-    case Dtype::int64:
-      return decode_all<Index>(tensor, [](Index x) { return static_cast<double>(x); });
-    default:
-      throw std::logic_error("widen: no values have this dtype");
-  }
+  Array array = Array::zeros(tensor.shape);
+  with_numbers(tensor, [&](auto number) {
+    for (Index i = 0; i < std::ssize(array.values); ++i) array.values[i] = number(i);
+  });
+  return array;
 }
 
 HostTensor narrow(const Array& array, Dtype dtype) {
@@ -84,12 +92,18 @@ HostTensor narrow(const Array& array, Dtype dtype) {
   }
 }
 
+void add_to(Array& whole, const Box& box, const HostTensor& piece) {
+  with_numbers(piece, [&](auto number) {
+    for_each_run(box, [&](Index global, Index local, Index length) {
+      for (Index i = 0; i < length; ++i) whole.values[global + i] += number(local + i);
+    });
+  });
+}
+
 double sum_of_squares(const HostTensor& tensor) {
-  const auto sum = [](const auto& values) {
-    return std::transform_reduce(values.begin(), values.end(), 0.0, std::plus(),
-                                 [](double x) { return x * x; });
-  };
-  return tensor.dtype == Dtype::fp32 ? sum(tensor.as<float>()) : sum(widen(tensor).values);
+  return with_numbers(tensor, [&](auto number) {
+    return sum_of(tensor.shape.elements(), [&](Index i) { return number(i) * number(i); });
+  });
 }
 
 HostTensor cut(const HostTensor& whole, const Box& box) {

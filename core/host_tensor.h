@@ -45,6 +45,9 @@ Array widen(const HostTensor& tensor);
 HostTensor narrow(const Array& array, Dtype dtype);
 HostTensor cut(const HostTensor& whole, const Box& box);
 
+// The box of `whole` += piece
+void add_to(Array& whole, const Box& box, const HostTensor& piece);
+
 double sum_of_squares(const HostTensor& tensor);
 
 // The sum over the box of hash(global index, bits). The hashes of a tensor's shards therefore add

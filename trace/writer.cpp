@@ -15,6 +15,7 @@ using namespace trace_format;
 
 constexpr Index kRowsPerChunk = 256;
 constexpr Index kValuesPerChunk = 32768;
+constexpr Index kMaxPendingValues = 2 * kValuesPerChunk;
 constexpr std::size_t kMaxPendingRows = 16384;
 
 Sizes padded(const Shape& shape) {
@@ -27,6 +28,40 @@ std::string text_of(const Splits* splits) {
   if (splits == nullptr) return {};
   return fmt::format("{},{}", fmt::join(splits->sent, ","), fmt::join(splits->received, ","));
 }
+
+// Each call of HDF5 costs as much as writing tens of kilobytes, so small pieces go together.
+class ValueColumn {
+ public:
+  ValueColumn(const hdf5::File& file, Dtype dtype)
+      : column_(hdf5::Column::create(file, values_dataset(dtype), hdf5::element_type(dtype),
+                                     kValuesPerChunk)),
+        element_bytes_(size_of(dtype)) {}
+
+  // Gives the position of its first element.
+  Index append(const HostTensor& tensor) {
+    const Index position = column_.size() + pending_elements();
+    const Index elements = tensor.shape.elements();
+    if (pending_elements() + elements > kMaxPendingValues) write_pending();
+    if (elements > kMaxPendingValues) {
+      column_.append(tensor.bytes.data(), elements);
+    } else {
+      pending_.insert(pending_.end(), tensor.bytes.begin(), tensor.bytes.end());
+    }
+    return position;
+  }
+
+  void write_pending() {
+    column_.append(pending_.data(), pending_elements());
+    pending_.clear();
+  }
+
+ private:
+  Index pending_elements() const { return std::ssize(pending_) / element_bytes_; }
+
+  hdf5::Column column_;
+  Index element_bytes_;
+  std::vector<std::byte> pending_;
+};
 
 template <class Row>
 struct GrowingTable {
@@ -53,26 +88,25 @@ struct TraceWriter::Output {
     return entry->second;
   }
 
-  Index store(const HostTensor& tensor) {
-    auto column = values.find(tensor.dtype);
-    if (column == values.end()) {
-      auto created = hdf5::Column::create(file, values_dataset(tensor.dtype),
-                                          hdf5::element_type(tensor.dtype), kValuesPerChunk);
-      column = values.emplace(tensor.dtype, std::move(created)).first;
+  // A step starts from the state that the last one left, and replicas are equal: they share values.
+  Index position_of(const Piece& piece, const HostTensor& tensor, std::uint64_t hash) {
+    std::erase_if(stored, [&](const auto& of_step) { return of_step.first < piece.key.step - 1; });
+    const Identity identity{hash, tensor.dtype, piece.box};
+    for (const auto& [step, positions] : stored) {
+      if (const auto found = positions.find(identity); found != positions.end())
+        return found->second;
     }
-    const Index position = column->second.size();
-    column->second.append(tensor.bytes.data(), tensor.shape.elements());
-    return position;
+    ValueColumn& column = values.try_emplace(tensor.dtype, file, tensor.dtype).first->second;
+    return stored[piece.key.step][identity] = column.append(tensor);
   }
 
-  void add(const Piece& piece, const HostTensor& tensor, Index position) {
+  void add(const Piece& piece, const HostTensor& tensor, std::uint64_t hash, Index position) {
     const auto& [step, kind, name, occurrence] = piece.key;
     const Box& box = piece.box;
-    add(pieces,
-        {step, intern(name_of(kind)), intern(name), occurrence, piece.place, piece.rank, piece.term,
-         piece.terms, intern(name_of(tensor.dtype)), intern(name_of(piece.role)),
-         box.global.dimensions(), padded(box.global), padded(box.offset), padded(box.extent),
-         hash_of(tensor, box), position, sum_of_squares(tensor)});
+    add(pieces, {step, intern(name_of(kind)), intern(name), occurrence, piece.place, piece.rank,
+                 piece.term, piece.terms, intern(name_of(tensor.dtype)),
+                 intern(name_of(piece.role)), box.global.dimensions(), padded(box.global),
+                 padded(box.offset), padded(box.extent), hash, position, sum_of_squares(tensor)});
   }
 
   template <class Row>
@@ -82,6 +116,7 @@ struct TraceWriter::Output {
   }
 
   void write_pending() {
+    for (auto& [dtype, column] : values) column.write_pending();
     strings.append(static_cast<const void*>(pending_strings.data()), std::ssize(pending_strings));
     pending_strings.clear();
     pieces.write_pending();
@@ -108,7 +143,9 @@ struct TraceWriter::Output {
   GrowingTable<ViolationRow> violations{file, "violations"};
   GrowingTable<OverlapRow> overlaps{file, "overlaps"};
   GrowingTable<CurveRow> curves{file, "curves"};
-  std::map<Dtype, hdf5::Column> values;
+  std::map<Dtype, ValueColumn> values;
+  using Identity = std::tuple<std::uint64_t, Dtype, Box>;
+  std::map<int, std::map<Identity, Index>> stored;  // positions, by step
   std::unordered_map<std::string, Text> interned;
   std::vector<const char*> pending_strings;
   bool has_ended = false;
@@ -129,11 +166,12 @@ TraceWriter::~TraceWriter() {
 }
 
 void TraceWriter::add_values(const Piece& piece, const HostTensor& values) {
-  output_->add(piece, values, output_->store(values));
+  const std::uint64_t hash = hash_of(values, piece.box);
+  output_->add(piece, values, hash, output_->position_of(piece, values, hash));
 }
 
 void TraceWriter::add_hash(const Piece& piece, const HostTensor& values) {
-  output_->add(piece, values, -1);
+  output_->add(piece, values, hash_of(values, piece.box), -1);
 }
 
 void TraceWriter::add_call(const Call& call) {

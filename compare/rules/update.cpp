@@ -42,15 +42,15 @@ struct WorstElement {
   Index index = 0;
   double expected = 0;
   Measurement measurement{Rule::optimizer, 0, 1};
+  double share = 0;
 
   template <class Real>
   void see(Index i, double actual, Real right, Real limit) {
     const auto error = static_cast<double>(std::abs(actual - right));
     const Measurement m{Rule::optimizer, error, static_cast<double>(limit)};
-    if (!(m.error / m.limit <= measurement.error / measurement.limit) &&
-        !std::isnan(measurement.error)) {
-      *this = {i, static_cast<double>(right), m};
-    }
+    if (m.error < share * m.limit) return;  // as nearly all do, so they are spared a division
+    if (!(m.error / m.limit <= share) && !std::isnan(measurement.error))
+      *this = {i, static_cast<double>(right), m, m.error / m.limit};
   }
 
   bool judge(const Assembled& c, Judgement& judgement,
@@ -71,6 +71,8 @@ void redo_update(const AdamWStep& spec, const Transition& run, Judgement& judgem
   const Real u = unit_roundoff(spec.master);
   const Real underflow = spec.master == Dtype::fp64 ? std::numeric_limits<double>::min()
                                                     : std::numeric_limits<float>::min();
+  const Real largest = spec.master == Dtype::fp64 ? std::numeric_limits<double>::max()
+                                                  : std::numeric_limits<float>::max();
   const Real clip = spec.clip_factor();
   const Real decay = 1 - Real{spec.lr} * spec.weight_decay;
   const Beta beta1(spec.beta1, spec);
@@ -89,7 +91,7 @@ void redo_update(const AdamWStep& spec, const Transition& run, Judgement& judgem
     const Real v = beta2.value * v_old + (1 - Real{beta2.value}) * g * g;
     const Real rate = spec.lr / (beta1.bias * (std::sqrt(v / beta2.bias) + spec.eps));
     const Real w = decay * w_old - rate * m;
-    if (!std::isfinite(w) || !std::isfinite(round_to(spec.master, static_cast<double>(v)))) {
+    if (!std::isfinite(w) || !(std::abs(v) <= largest)) {
       return judgement.doubt(fmt::format("at step {}, the update of {} is not finite",
                                          after[kWeightSlot].key.step, after[kWeightSlot].key.name));
     }

@@ -192,7 +192,7 @@ def test_a_full_disk_is_an_error_that_loses_no_finished_case(parity, tmp_path):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (2_500_000, 2_500_000))
 
-    options = ["run", "small.toml", "--json", "--jobs", "1", "--layout", "tp=1", "--layout", "dp=4"]
+    options = ["run", "small.toml", "--json", "--jobs", "1", "--layout=tp=1", "--layout=dtype=fp64"]
     full = subprocess.run(
         [PARITY, *options],
         cwd=tmp_path,

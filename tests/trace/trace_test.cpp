@@ -53,6 +53,32 @@ TEST(Trace, GivesBackWhatWasWrittenInEveryDtype) {
   }
 }
 
+TEST(Trace, StoresEqualValuesOnceAndTensorsOfAnySizeWhole) {
+  const TempFolder folder;
+  const auto values_of = [](Index size, int variant) {
+    return narrow(random_array({size}, std::to_string(variant)), Dtype::fp32);
+  };
+  const std::vector<Index> sizes{3, 40000, 40001, 70000, 0, 5};
+  {
+    TraceWriter writer(folder / "trace.h5", "{}");
+    for (const int step : {1, 2, 3}) {
+      for (const Index size : sizes) {
+        const Piece piece{{step, Kind::weight, std::to_string(size)}, 0, 0, Box::whole({size})};
+        writer.add_values(piece, values_of(size, step / 3));
+      }
+    }
+    writer.complete();
+  }
+  const Trace trace({folder / "trace.h5"});
+  for (const Index size : sizes) {
+    const auto at = [&](int step) {
+      return trace.pieces(step).at({step, Kind::weight, std::to_string(size)}).front();
+    };
+    EXPECT_EQ(at(2).position, at(1).position);
+    for (const int step : {1, 2, 3}) EXPECT_EQ(trace.values(at(step)), values_of(size, step / 3));
+  }
+}
+
 TEST(Trace, WithoutItsMarkIsIncompleteAndWhenDamagedIsRefused) {
   const TempFolder folder;
   const HostTensor values = narrow(random_array({2, 3}, "x"), Dtype::fp64);

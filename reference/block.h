@@ -6,16 +6,18 @@
 
 namespace parity::reference {
 
+// The weights as one part of a batch sees them: the values are shared, and the gradients its own.
 template <class P>
 class WeightTable {
  public:
-  void add(const std::string& name, const Array& array) {
-    const Index matrices = array.shape.dimensions() == 3 ? array.shape[0] : 1;
-    const Index rows = array.shape.rows() / matrices;
+  void add(const std::string& name, const Shape& shape, const Scalar<P>* values, bool trains,
+           ThreadPool& pool) {
+    const Index matrices = shape.dimensions() == 3 ? shape[0] : 1;
+    const Index rows = shape.rows() / matrices;
     for (Index i = 0; i < matrices; ++i) {
-      Matrix<P> value = as_matrix(array).middleRows(i * rows, rows).template cast<Scalar<P>>();
-      if (!name.ends_with(kRouterBias)) value = P::round(std::move(value));
-      weights_[name].push_back({std::move(value), Matrix<P>::Zero(rows, array.shape.columns())});
+      weights_[name].push_back({{values + i * rows * shape.columns(), rows, shape.columns()},
+                                Matrix<P>::Zero(trains ? rows : 0, shape.columns()),
+                                &pool});
     }
   }
 

@@ -24,28 +24,22 @@ class Mlp final : public FeedForward<P> {
         w_down_(w[name + ".down_proj"]) {}
 
   Matrix<P> forward(const Matrix<P>& x, const Row& /*row*/) override {
-    Pass& s = passes_.emplace_back(Pass{{linear(x, w_gate_), linear(x, w_up_)}});
-    s.gated = swiglu(s.gate_up);
-    return linear(s.gated, w_down_);
+    const auto& gated = passes_.emplace_back(GateUp<P>{linear(x, w_gate_), linear(x, w_up_)});
+    return linear(gated.forward(), w_down_);
   }
 
   Matrix<P> backward(const Matrix<P>& dy, const Matrix<P>& x, const Row& /*row*/) override {
-    const Pass s = std::move(passes_.back());
+    const SwiGlu<P> gated = std::move(passes_.back());
     passes_.pop_back();
-    const auto [dgate, dup] = swiglu_backward(linear_backward(dy, s.gated, w_down_), s.gate_up);
+    const auto [dgate, dup] = gated.backward(linear_backward(dy, gated.forward(), w_down_));
     return P::round(linear_backward(dgate, x, w_gate_) + linear_backward(dup, x, w_up_));
   }
 
   void forget_passes() override { passes_.clear(); }
 
  private:
-  struct Pass {
-    GateUp<P> gate_up;
-    Matrix<P> gated;
-  };
-
   Weight<P>&w_gate_, &w_up_, &w_down_;
-  std::vector<Pass> passes_;
+  std::vector<SwiGlu<P>> passes_;
 };
 
 }  // namespace parity::reference

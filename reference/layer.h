@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "core/random.h"
+#include "reference/attention.h"
 #include "reference/mixture.h"
 
 namespace parity::reference {

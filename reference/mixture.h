@@ -118,9 +118,8 @@ class Mixture final : public FeedForward<P> {
       Expert& s = experts_[e];
       s.x = rows_at(tokens, x);
       const Matrix<P> both = linear(s.x, w_gate_up_[e]);
-      s.gate_up = {both.leftCols(both.cols() / 2), both.rightCols(both.cols() / 2)};
-      s.gated = swiglu(s.gate_up);
-      s.y = linear(s.gated, w_down_[e]);
+      s.gated = SwiGlu<P>({both.leftCols(both.cols() / 2), both.rightCols(both.cols() / 2)});
+      s.y = linear(s.gated.forward(), w_down_[e]);
       for (Index i = 0; i < s.y.rows(); ++i) y.row(tokens[i]) += w_(tokens[i], e) * s.y.row(i);
     }
     y = P::round(std::move(y));
@@ -140,7 +139,7 @@ class Mixture final : public FeedForward<P> {
         down.row(i) *= w_(tokens[i], e);
       }
       const auto [dgate, dup] =
-          swiglu_backward(linear_backward(P::round(down), s.gated, w_down_[e]), s.gate_up);
+          s.gated.backward(linear_backward(P::round(down), s.gated.forward(), w_down_[e]));
       Matrix<P> dboth(dgate.rows(), 2 * dgate.cols());
       dboth << dgate, dup;
       const Matrix<P> own = linear_backward(dboth, s.x, w_gate_up_[e]);
@@ -156,8 +155,8 @@ class Mixture final : public FeedForward<P> {
 
  private:
   struct Expert {
-    Matrix<P> x, gated, y;
-    GateUp<P> gate_up;
+    Matrix<P> x, y;
+    SwiGlu<P> gated;
   };
 
   static Matrix<P> rows_at(const std::vector<Index>& tokens, const Matrix<P>& x) {

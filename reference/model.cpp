@@ -100,26 +100,61 @@ class Evaluator {
   std::vector<BlockOutput>& outputs_;
 };
 
+// The weights in the working dtype. Those that are in it already are not copied.
 template <class P>
-std::vector<WeightTable<P>> tables_of(const NamedArrays& weights, const Disturbance& disturb,
-                                      Index parts) {
-  std::vector<WeightTable<P>> tables(parts);
-  for (const auto& [name, weight] : weights) {
-    Array disturbed;
-    if (disturb) disturb(name, disturbed = weight);
-    for (WeightTable<P>& table : tables) table.add(name, disturb ? disturbed : weight);
+class WorkingWeights {
+ public:
+  WorkingWeights(const NamedArrays& weights, const Disturbance& disturb, ThreadPool& pool)
+      : weights_(weights), copies_(weights.size()), values_(weights.size()) {
+    pool.for_each(std::ssize(weights), [&](Index i) {
+      const auto& [name, weight] = *std::next(weights.begin(), i);
+      if constexpr (std::is_same_v<Scalar<P>, double>) {
+        values_[i] = weight.values.data();
+        if (!disturb) return;
+      }
+      copies_[i] = copy_of(name, weight.values, disturb);
+      values_[i] = copies_[i].data();
+    });
   }
-  return tables;
-}
+
+  WeightTable<P> table(bool trains, ThreadPool& pool) const {
+    WeightTable<P> table;
+    auto values = values_.begin();
+    for (const auto& [name, weight] : weights_)
+      table.add(name, weight.shape, *values++, trains, pool);
+    return table;
+  }
+
+ private:
+  static Matrix<P> copy_of(const std::string& name, std::span<const double> weight,
+                           const Disturbance& disturb) {
+    constexpr Index kAtOnce = 4096;
+    Matrix<P> copy(1, std::ssize(weight));
+    for (Index first = 0; first < copy.size(); first += kAtOnce) {
+      const Index count = std::min(kAtOnce, copy.size() - first);
+      std::vector<double> part(&weight[first], &weight[first] + count);
+      if (disturb) disturb(name, first, part);
+      std::ranges::copy(part, &copy(0, first));
+    }
+    return name.ends_with(kRouterBias) ? std::move(copy) : P::round(std::move(copy));
+  }
+
+  const NamedArrays& weights_;
+  std::vector<Matrix<P>> copies_;
+  std::vector<const Scalar<P>*> values_;
+};
 
 // Empties the tables as it goes, to keep the peak of memory low.
 template <class P>
 NamedArrays sum_of_gradients(const ModelConfig& model, std::vector<WeightTable<P>>& tables,
-                             double loss_scale) {
+                             double loss_scale, ThreadPool& pool) {
+  std::vector<WeightSpec> trained = weights_of(model);
+  std::erase_if(trained, [](const WeightSpec& weight) { return weight.frozen; });
   NamedArrays gradients;
-  for (const WeightSpec& weight : weights_of(model)) {
-    if (weight.frozen) continue;
-    auto whole = as_matrix(gradients[weight.name] = Array::zeros(weight.shape));
+  for (const WeightSpec& weight : trained) gradients[weight.name] = {};
+  pool.for_each(std::ssize(trained), [&](Index n) {
+    const WeightSpec& weight = trained[n];
+    auto whole = as_matrix(gradients.at(weight.name) = Array::zeros(weight.shape));
     std::vector<Weight<P>> sums = std::exchange(tables.front().stack(weight.name), {});
     for (Index i = 0; i < std::ssize(sums); ++i) {
       Matrix<P>& sum = sums[i].gradient;
@@ -127,7 +162,7 @@ NamedArrays sum_of_gradients(const ModelConfig& model, std::vector<WeightTable<P
         sum += table.stack(weight.name)[i].gradient;
       whole.middleRows(i * sum.rows(), sum.rows()) = sum.template cast<double>() / loss_scale;
     }
-  }
+  });
   return gradients;
 }
 
@@ -146,7 +181,10 @@ Evaluation evaluate(const Workload& workload, const NamedArrays& weights, const 
     result.loss_terms += loss_terms_of(rows.back(), workload.model.family);
   }
   const Index parts = parts_of(workload);
-  std::vector<WeightTable<P>> tables = tables_of<P>(weights, options.disturb, parts);
+  auto working = std::make_unique<WorkingWeights<P>>(weights, options.disturb, pool);
+  std::vector<WeightTable<P>> tables(parts);
+  pool.for_each(
+      parts, [&](Index part) { tables[part] = working->table(training_step.has_value(), pool); });
   if (options.keep == Keep::block_outputs) {
     Evaluator<P>(workload, tables.front(), result.blocks)
         .make_room_for_outputs(batch.rows, training_step.has_value());
@@ -167,13 +205,14 @@ Evaluation evaluate(const Workload& workload, const NamedArrays& weights, const 
   // That loss needs the choices of all the rows before the first backward pass.
   if (training_step && routing.balancing == Balancing::batch) pass_over_rows(false);
   pass_over_rows(training_step.has_value());
+  working.reset();
 
   const auto sum = [](const auto& x) { return std::accumulate(x.begin(), x.end(), 0.0); };
   result.loss_sum = sum(losses);
   result.balancing_loss = workload.training.balancing_weight * sum(routing.balancing_losses);
   result.routes = std::move(routing.by_router);
   if (training_step)
-    result.gradients = sum_of_gradients(workload.model, tables, options.loss_scale);
+    result.gradients = sum_of_gradients(workload.model, tables, options.loss_scale, pool);
   return result;
 }
 

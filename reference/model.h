@@ -33,8 +33,8 @@ struct Evaluation {
 // Block outputs take far more memory than the rest, and only a checked step needs them.
 enum class Keep : std::uint8_t { totals, block_outputs };
 
-// Changes a copy of a weight before the model sees it.
-using Disturbance = std::function<void(const std::string& name, Array& weight)>;
+// Changes a copy of a weight's elements from `first` on, before the model sees them.
+using Disturbance = std::function<void(const std::string& name, Index first, std::span<double>)>;
 
 struct Options {
   Precision precision = Precision::fp64;
@@ -45,7 +45,7 @@ struct Options {
   double loss_scale = 1;                // stays in the gradients of the blocks' outputs
 };
 
-// A batch's rows are worked on in this many parts at once, each with its own copy of the weights.
+// A batch's rows are worked on in this many parts at once, each with gradients of its own.
 // It depends on the workload alone, so threads change no bit.
 Index parts_of(const Workload& workload);
 

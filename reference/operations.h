@@ -5,7 +5,7 @@
 #include <optional>
 #include <span>
 
-#include "reference/precision.h"
+#include "reference/product.h"
 #include "reference/row.h"
 
 // The operations of the models on one sequence of S tokens, each beside its backward pass.
@@ -15,8 +15,9 @@ namespace parity::reference {
 // A weight in the working dtype, and its gradient summed so far in the master dtype.
 template <class P>
 struct Weight {
-  Matrix<P> value;
+  Eigen::Map<const Matrix<P>> value;
   Matrix<P> gradient;
+  ThreadPool* pool = nullptr;  // for its products
 };
 
 template <class P>
@@ -39,7 +40,7 @@ void embed_backward(const Matrix<P>& dy, std::span<const Index> tokens,
 // y = x Wᵀ, left in the master dtype
 template <class P>
 Matrix<P> wide_linear(const Matrix<P>& x, const Weight<P>& w) {
-  return P::factor(x) * P::factor(w.value).transpose();
+  return product(P::factor(x), P::factor(w.value).transpose(), w.pool);
 }
 
 template <class P>
@@ -49,8 +50,8 @@ Matrix<P> linear(const Matrix<P>& x, const Weight<P>& w) {
 
 template <class P>
 Matrix<P> linear_backward(const Matrix<P>& dy, const Matrix<P>& x, Weight<P>& w) {
-  w.gradient.noalias() += P::factor(dy).transpose() * P::factor(x);
-  return P::round(P::factor(dy) * P::factor(w.value));
+  add_product(w.gradient, P::factor(dy).transpose(), P::factor(x), w.pool);
+  return P::round(product(P::factor(dy), P::factor(w.value), w.pool));
 }
 
 template <class P>
@@ -136,89 +137,6 @@ class Rope {
   Matrix<P> sin_;
 };
 
-// The softmax of each row over the columns where `mask` is 1, and zero elsewhere. A row with no
-// such column is all zero.
-template <class P>
-Matrix<P> masked_softmax(Matrix<P> scores, const Matrix<P>& mask) {
-  constexpr Scalar<P> kFarBelow = 1e30;
-  constexpr Index kWholeVectors = 8;
-  for (Index i = 0; i < scores.rows(); ++i) {
-    // exp is the costly part, so the columns after the last that is seen are left out.
-    Index end = scores.cols();
-    while (end > 1 && mask(i, end - 1) == 0) --end;
-    end = std::min(scores.cols(), kWholeVectors * ceil_div(end, kWholeVectors));
-    scores.row(i).tail(scores.cols() - end).setZero();
-    auto row = scores.row(i).head(end).array();
-    const auto seen = mask.row(i).head(end).array();
-    const Scalar<P> largest = (row + kFarBelow * (seen - 1)).maxCoeff();
-    row = seen * (seen * (row - largest)).exp();
-    if (const Scalar<P> sum = row.sum(); sum != 0) row /= sum;
-  }
-  return scores;
-}
-
-// Queries [S, heads·d], keys and values [K, kv_heads·d]; or their gradients.
-template <class P>
-struct Qkv {
-  Matrix<P> q, k, v;
-};
-
-template <class P>
-struct Attended {
-  Matrix<P> output;                      // [S, heads·d]
-  std::vector<Matrix<P>> probabilities;  // [S, K] for each head
-  std::vector<Matrix<P>> dropout;        // the same, or none: 0 or 1 / (1 − rate)
-
-  Matrix<P> dropped(Matrix<P> x, Index head) const {
-    if (!dropout.empty()) x.array() *= dropout[head].array();
-    return x;
-  }
-};
-
-// Grouped-query attention: consecutive query heads share one key/value head.
-template <class P>
-Attended<P> attention(const Qkv<P>& x, Index d, const Matrix<P>& mask,
-                      std::vector<Matrix<P>> dropout = {}) {
-  const Index group = x.q.cols() / x.k.cols();
-  const auto scale = static_cast<Scalar<P>>(1 / std::sqrt(static_cast<double>(d)));
-  Attended<P> y{Matrix<P>(x.q.rows(), x.q.cols()), {}, std::move(dropout)};
-  for (Index head = 0; head < x.q.cols() / d; ++head) {
-    const auto q = x.q.middleCols(head * d, d);
-    const auto k = x.k.middleCols(head / group * d, d);
-    const auto v = x.v.middleCols(head / group * d, d);
-    const auto& p =
-        y.probabilities.emplace_back(masked_softmax<P>(scale * q * k.transpose(), mask));
-    y.output.middleCols(head * d, d).noalias() = y.dropped(p, head) * v;
-  }
-  y.output = P::round(std::move(y.output));
-  return y;
-}
-
-// Like FlashAttention, this takes Σⱼ pᵢⱼ dpᵢⱼ from the rounded output, as dyᵢ · yᵢ.
-template <class P>
-Qkv<P> attention_backward(const Matrix<P>& doutput, const Qkv<P>& x, const Attended<P>& y,
-                          Index d) {
-  const Index group = x.q.cols() / x.k.cols();
-  const auto scale = static_cast<Scalar<P>>(1 / std::sqrt(static_cast<double>(d)));
-  Matrix<P> dq(x.q.rows(), x.q.cols());
-  Matrix<P> dk = Matrix<P>::Zero(x.k.rows(), x.k.cols());
-  Matrix<P> dv = dk;
-  for (Index head = 0; head < x.q.cols() / d; ++head) {
-    const Index own = head * d;
-    const Index shared = head / group * d;
-    const Matrix<P>& p = y.probabilities[head];
-    const auto dy = doutput.middleCols(own, d);
-    const Vector<P> mean_dp = dy.cwiseProduct(y.output.middleCols(own, d)).rowwise().sum();
-
-    Matrix<P> dscores = y.dropped(dy * x.v.middleCols(shared, d).transpose(), head);
-    dscores = scale * p.cwiseProduct(dscores.colwise() - mean_dp);
-    dq.middleCols(own, d).noalias() = dscores * x.k.middleCols(shared, d);
-    dk.middleCols(shared, d).noalias() += dscores.transpose() * x.q.middleCols(own, d);
-    dv.middleCols(shared, d).noalias() += y.dropped(p, head).transpose() * dy;
-  }
-  return {P::round(std::move(dq)), P::round(std::move(dk)), P::round(std::move(dv))};
-}
-
 template <class P>
 Matrix<P> sigmoid(const Matrix<P>& x) {
   return (1 + (-x.array()).exp()).inverse();
@@ -231,19 +149,23 @@ struct GateUp {
 
 // y = silu(gate) ∘ up, where silu(g) = g σ(g)
 template <class P>
-Matrix<P> swiglu(const GateUp<P>& x) {
-  const Matrix<P> silu = P::round(x.gate.cwiseProduct(sigmoid<P>(x.gate)));
-  return P::round(silu.cwiseProduct(x.up));
-}
+class SwiGlu {
+ public:
+  SwiGlu() = default;
+  explicit SwiGlu(GateUp<P> input)
+      : x_(std::move(input)), s_(sigmoid<P>(x_.gate)), silu_(P::round(x_.gate.cwiseProduct(s_))) {}
 
-template <class P>
-GateUp<P> swiglu_backward(const Matrix<P>& dy, const GateUp<P>& x) {
-  const Matrix<P> s = sigmoid<P>(x.gate);
-  const Matrix<P> silu = P::round(x.gate.cwiseProduct(s));
-  const Matrix<P> dsilu = P::round(dy.cwiseProduct(x.up));
-  return {P::round(dsilu.array() * s.array() * (1 + x.gate.array() * (1 - s.array()))),
-          P::round(dy.cwiseProduct(silu))};
-}
+  Matrix<P> forward() const { return P::round(silu_.cwiseProduct(x_.up)); }
+  GateUp<P> backward(const Matrix<P>& dy) const {
+    const Matrix<P> dsilu = P::round(dy.cwiseProduct(x_.up));
+    return {P::round(dsilu.array() * s_.array() * (1 + x_.gate.array() * (1 - s_.array()))),
+            P::round(dy.cwiseProduct(silu_))};
+  }
+
+ private:
+  GateUp<P> x_;
+  Matrix<P> s_, silu_;
+};
 
 // GELU in its tanh form: x · ½ (1 + tanh(√(2/π) (x + 0.044715 x³)))
 template <class P>

@@ -11,22 +11,23 @@ namespace {
 template <class S>
 void adamw(const std::string& name, const Array& gradient, double clip, const TrainingConfig& hp,
            State& state) {
-  const auto load = [](const Array& array) { return as_matrix(array).array().template cast<S>(); };
-  const auto store = [](Array& array, const auto& values) {
-    as_matrix(array).array() = values.template cast<double>();
-  };
   const double lr = hp.lr_at(state.step);
   const S decay = static_cast<S>(1 - lr * hp.decay_of(name));
   const S m_bias = static_cast<S>(1 - std::pow(hp.beta1, state.step));
   const S v_bias = static_cast<S>(1 - std::pow(hp.beta2, state.step));
-  Array& m = state.exp_avg.at(name);
-  Array& v = state.exp_avg_sq.at(name);
-  Array& w = state.weights.at(name);
+  const auto [beta1, beta2, eps] = std::tuple(hp.beta1, hp.beta2, hp.eps);
+  const std::span<double> exp_avg = state.exp_avg.at(name).values;
+  const std::span<double> exp_avg_sq = state.exp_avg_sq.at(name).values;
+  const std::span<double> weight = state.weights.at(name).values;
 
-  const auto g = S(clip) * load(gradient);
-  store(m, S(hp.beta1) * load(m) + S(1 - hp.beta1) * g);
-  store(v, S(hp.beta2) * load(v) + S(1 - hp.beta2) * g.square());
-  store(w, decay * load(w) - S(lr) * (load(m) / m_bias) / ((load(v) / v_bias).sqrt() + S(hp.eps)));
+  for (std::size_t i = 0; i < weight.size(); ++i) {
+    const S g = S(clip) * S(gradient.values[i]);
+    const S m = S(beta1) * S(exp_avg[i]) + S(1 - beta1) * g;
+    const S v = S(beta2) * S(exp_avg_sq[i]) + S(1 - beta2) * (g * g);
+    weight[i] = decay * S(weight[i]) - S(lr) * (m / m_bias) / (std::sqrt(v / v_bias) + S(eps));
+    exp_avg[i] = m;
+    exp_avg_sq[i] = v;
+  }
 }
 
 }  // namespace
@@ -51,14 +52,15 @@ double clip_factor(double norm, const TrainingConfig& training) {
 }
 
 State update(State state, const NamedArrays& gradients, const TrainingConfig& training,
-             Precision precision) {
+             Precision precision, ThreadPool& pool) {
   const double clip = clip_factor(gradient_norm(gradients, precision), training);
   ++state.step;
-  for (const auto& named : gradients) {
+  pool.for_each(std::ssize(gradients), [&](Index i) {
+    const auto& named = *std::next(gradients.begin(), i);
     with_precision(precision, [&]<class P>(P /*tag*/) {
       adamw<Scalar<P>>(named.first, named.second, clip, training, state);
     });
-  }
+  });
   return state;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/thread_pool.h"
 #include "scenarios/seed.h"
 
 // Clipping and AdamW, in the master dtype of the working precision `dtype`.
@@ -20,6 +21,6 @@ double gradient_norm(const NamedArrays& gradients, Precision precision);
 double clip_factor(double norm, const TrainingConfig& training);
 
 State update(State state, const NamedArrays& gradients, const TrainingConfig& training,
-             Precision precision);
+             Precision precision, ThreadPool& pool);
 
 }  // namespace parity::reference

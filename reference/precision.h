@@ -18,7 +18,7 @@ struct Native {
 
   static Matrix round(Matrix x) { return x; }
   // NOLINTNEXTLINE(bugprone-return-const-ref-from-parameter): used within one expression
-  static const Matrix& factor(const Matrix& x) { return x; }
+  static const auto& factor(const auto& x) { return x; }
 };
 
 // Some kernels round a factor to ten bits, and others cut it off there. Cutting errs more.

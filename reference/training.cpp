@@ -5,26 +5,10 @@
 #include <fmt/core.h>
 
 #include "core/random.h"
-#include "reference/model.h"
 #include "reference/optimizer.h"
 
 namespace parity::reference {
 namespace {
-
-Options jittered(Precision precision, const Jitter& jitter, std::uint64_t seed, int step) {
-  if (jitter.size == 0) return {precision};
-  return {
-      .precision = precision,
-      .disturb =
-          [=](const std::string& name, Array& weight) {
-            std::vector<double> draws(weight.values.size());
-            Random(seed, fmt::format("jitter {} {}", jitter.draw, name), step).fill_uniform(draws);
-            for (std::size_t i = 0; i < draws.size(); ++i) {
-              weight.values[i] += weight.values[i] * jitter.size * (2 * draws[i] - 1);
-            }
-          },
-      .tip = jitter.tip};
-}
 
 double fp32_error_of_norm(const NamedArrays& gradients) {
   NormOfMany norm;
@@ -69,13 +53,27 @@ double validation_loss(const Workload& workload, const BatchSource& batches,
 
 }  // namespace
 
+Disturbance disturbance_of(const Jitter& jitter, std::uint64_t seed, int step) {
+  if (jitter.size == 0) return {};
+  return [=](const std::string& name, Index first, std::span<double> weight) {
+    std::vector<double> draws(weight.size());
+    Random(seed, fmt::format("jitter {} {}", jitter.draw, name), step).fill_uniform(draws, first);
+    for (std::size_t i = 0; i < draws.size(); ++i)
+      weight[i] += weight[i] * jitter.size * (2 * draws[i] - 1);
+  };
+}
+
 Run train(const Workload& workload, const SeedData& seed, Precision precision, const Jitter& jitter,
           ThreadPool& pool, const std::function<void()>& after_each_step,
           const SkippedSteps& skipped) {
   Curves curves;
   Curve norm_errors;
   State state = initial_state(seed.weights);
-  const auto options = [&] { return jittered(precision, jitter, workload.seed, state.step); };
+  const auto options = [&] {
+    return Options{.precision = precision,
+                   .disturb = disturbance_of(jitter, workload.seed, state.step),
+                   .tip = jitter.tip};
+  };
   for (int step = workload.training.first_step(); step <= workload.training.steps; ++step) {
     if (step > 0) {
       const Batch batch = seed.batches->train(step, {0, workload.data.global_batch});
@@ -92,7 +90,7 @@ Run train(const Workload& workload, const SeedData& seed, Precision precision, c
           norm_errors[step] = fp32_error_of_norm(result.gradients);
           training = with_fp32_errors(training, norm_errors[step], jitter.draw, step);
         }
-        state = update(std::move(state), result.gradients, training, precision);
+        state = update(std::move(state), result.gradients, training, precision, pool);
         balance_routers(workload, result, precision, state.weights);
       }
       after_each_step();

@@ -2,7 +2,7 @@
 
 #include "core/curves.h"
 #include "core/precision.h"
-#include "core/thread_pool.h"
+#include "reference/model.h"
 #include "scenarios/loss_scale.h"
 #include "scenarios/seed.h"
 
@@ -16,6 +16,8 @@ struct Jitter {
   bool of_optimizer = false;  // the norm and the bias corrections also err, as fp32 kernels' do
   double tip = 0;             // a router's choice that is this close goes the other way
 };
+
+Disturbance disturbance_of(const Jitter& jitter, std::uint64_t seed, int step);
 
 struct Run {
   Curves curves;

@@ -44,7 +44,7 @@ gtest_discover_tests(logs_tests DISCOVERY_MODE PRE_TEST)
 add_subdirectory(fuzz)
 
 # These stand apart, or their unoptimised copies of Eigen's templates would replace the reference's.
-parity_test(derivative_tests SOURCES reference/derivatives_test.cpp
+parity_test(derivative_tests SOURCES reference/derivatives_test.cpp reference/product_test.cpp
             LINKS parity_nvidia Eigen3::Eigen)
 
 add_library(conformance OBJECT

@@ -28,11 +28,11 @@ TEST_P(EveryDevice, Elementwise) {
     run(Divide{a, scalar(7), out});
     expect(out, x.gate / 7);
     run(SwiGlu{a, b, out});
-    expect(out, reference::swiglu(x));
+    expect(out, reference::SwiGlu<P>(x).forward());
 
     const SwiGluGradient back{random({n}), a, b, empty({n}), empty({n})};
     run(back);
-    const auto [dgate, dup] = reference::swiglu_backward(read(back.dout), x);
+    const auto [dgate, dup] = reference::SwiGlu<P>(x).backward(read(back.dout));
     expect(back.dgate, dgate);
     expect(back.dup, dup);
 
@@ -134,8 +134,9 @@ TEST_P(EveryDevice, EmbeddingOfARangeOfTheVocabulary) {
   for (const Index width : {3, 530}) {
     const Tensor table = random({4, width});
     const Tensor out = empty({300, width});
-    reference::Weight<P> whole{M::Zero(11, width), M::Zero(11, width)};
-    whole.value.middleRows(kFirst, 4) = read(table);
+    M values = M::Zero(11, width);
+    values.middleRows(kFirst, 4) = read(table);
+    reference::Weight<P> whole{{values.data(), 11, width}, M::Zero(11, width)};
     run(Embedding{table, upload(ids), out, kFirst});
     expect(out, reference::embed(ids, whole));
 
@@ -155,7 +156,8 @@ TEST_P(EveryDevice, RmsNorm) {
     const Tensor dweight = random({shape[1]}, master);
     const Tensor inverse_rms = empty_master({shape[0]});
     const Tensor out = empty(shape);
-    reference::Weight<P> w{read(weight), read(dweight)};
+    const M values = read(weight);
+    reference::Weight<P> w{{values.data(), 1, values.cols()}, read(dweight)};
     run(RmsNorm{x, weight, out, inverse_rms, 0.01});
     expect(out, reference::rms_norm(read(x), w, 0.01));
 

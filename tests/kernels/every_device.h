@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "harness/ranks/backends.h"
-#include "reference/operations.h"
+#include "reference/attention.h"
 #include "tests/support.h"
 
 namespace parity {

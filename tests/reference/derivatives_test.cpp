@@ -1,5 +1,5 @@
+#include "reference/attention.h"
 #include "reference/model.h"
-#include "reference/operations.h"
 #include "reference/optimizer.h"
 #include "tests/support.h"
 
@@ -28,8 +28,8 @@ M random(Index rows, Index columns, std::string_view name) {
   return as_matrix(array);
 }
 
-Weight<P> weight(Index rows, Index columns) {
-  return {random(rows, columns, "w"), M::Zero(rows, columns)};
+Weight<P> weight(const M& values) {
+  return {{values.data(), values.rows(), values.cols()}, M::Zero(values.rows(), values.cols())};
 }
 
 // dx must be the gradient of ⟨dy, f()⟩ with respect to x.
@@ -42,18 +42,20 @@ void expect_gradient(M& x, const M& dx, const M& dy, const std::function<M()>& f
 
 TEST(FiniteDifferences, Linear) {
   M x = random(3, 4, "x");
-  Weight<P> w = weight(5, 4);
+  M values = random(5, 4, "w");
+  Weight<P> w = weight(values);
   const M dy = random(3, 5, "dy");
   expect_gradient(x, linear_backward(dy, x, w), dy, [&] { return linear(x, w); });
-  expect_gradient(w.value, w.gradient, dy, [&] { return linear(x, w); });
+  expect_gradient(values, w.gradient, dy, [&] { return linear(x, w); });
 }
 
 TEST(FiniteDifferences, RmsNorm) {
   M x = random(3, 4, "x");
-  Weight<P> w = weight(1, 4);
+  M values = random(1, 4, "w");
+  Weight<P> w = weight(values);
   const M dy = random(3, 4, "dy");
   expect_gradient(x, rms_norm_backward(dy, x, w, 0.01), dy, [&] { return rms_norm(x, w, 0.01); });
-  expect_gradient(w.value, w.gradient, dy, [&] { return rms_norm(x, w, 0.01); });
+  expect_gradient(values, w.gradient, dy, [&] { return rms_norm(x, w, 0.01); });
 }
 
 TEST(FiniteDifferences, Rope) {
@@ -96,9 +98,9 @@ TEST(FiniteDifferences, SoftCrossEntropy) {
 TEST(FiniteDifferences, SwiGlu) {
   GateUp<P> x{random(3, 4, "gate"), random(3, 4, "up")};
   const M dy = random(3, 4, "dy");
-  const GateUp<P> dx = swiglu_backward(dy, x);
-  expect_gradient(x.gate, dx.gate, dy, [&] { return swiglu(x); });
-  expect_gradient(x.up, dx.up, dy, [&] { return swiglu(x); });
+  const GateUp<P> dx = SwiGlu<P>(x).backward(dy);
+  expect_gradient(x.gate, dx.gate, dy, [&] { return SwiGlu<P>(x).forward(); });
+  expect_gradient(x.up, dx.up, dy, [&] { return SwiGlu<P>(x).forward(); });
 }
 
 TEST(FiniteDifferences, CrossEntropyWithAnIgnoredLabel) {

@@ -78,15 +78,15 @@ def peer_tokens_per_second(dtype: str) -> float:
 
 
 def seven_layouts() -> Iterator[Figure]:
-    ours = run("pipeline_validation")
-    yield Figure("Seven layouts, judged: GB", "", ours.gigabytes, 1, at_most=True)
+    ours = run("pipeline_validation", "--set", "check.steps=[1,2,6,10]")
     every_step = run("pipeline_validation", "--set", "check.steps=all")
+    yield Figure("Seven layouts, judged: GB", "", every_step.gigabytes, 1, at_most=True)
     with tempfile.TemporaryDirectory() as out:
         command = [str(PYTHON), str(PEER / "seven_layouts.py"), out]
         theirs = float(subprocess.check_output(command, env=ENVIRONMENT).split()[-2])
-    for what, cost, target in [("", ours, 15), (", with every step checked", every_step, 8)]:
+    for what, cost, target in [("steps 1, 2, 6 and 10", ours, 15), ("every step", every_step, 8)]:
         detail = f"{cost.seconds:.1f} s against {theirs:.0f} s"
-        yield Figure(f"Their speed over PyTorch's{what}", detail, theirs / cost.seconds, target)
+        yield Figure(f"Their speed over PyTorch's, with {what} checked", detail, theirs / cost.seconds, target)
 
 
 def tokens() -> Iterator[Figure]:

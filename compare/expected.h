@@ -24,6 +24,7 @@ struct Terms {
   std::optional<CallDtypes> calls;  // empty where calls may be in any dtype
   bool lists_all_tensors = false;   // so a run may record no other
   std::optional<RoutingRule> routing;
+  bool draws_again = false;  // it can answer Expected::draw_again()
 };
 
 // The tensors of one weight in one step.
@@ -74,6 +75,9 @@ class Expected {
   virtual Outline outline(int step) = 0;
   // Those of a pass, in any order. The questions below are then about this pass.
   virtual std::optional<std::vector<TensorSpec>> begin(Pass pass, StepRecord& run) = 0;
+
+  // The pass that begins next is to have its round-off measured from several draws.
+  virtual void draw_again() {}
 
   // What is each one's value, and its noise? A tensor that has bits has no target, and that of a
   // router's choices is its scores.

@@ -82,6 +82,29 @@ void Judgement::settle_noisy_tensors() {
         "its round-off could hide a bug there";
   }
   judged_.clear();
+  for (const auto& [step, reason] : noisy_scales_) {
+    if (10 * std::ssize(noisy_scales_) >= coverage_.by_tensors.count()) doubt(reason);
+    coverage_.left_out[fmt::format("the gradients' scale at step {}", step)] =
+        "its round-off could hide a bug there";
+  }
+  noisy_scales_.clear();
+}
+
+bool Judgement::is_close_call(const Judgement& earlier) const {
+  // The only cost of a wider bound is time.
+  constexpr double kFarthest = 8;
+  constexpr std::array kByNoise{Rule::tensor, Rule::row, Rule::bias, Rule::scale, Rule::loss};
+  const auto is_close = [&](const Finding& finding) {
+    const std::optional<Measurement>& m = finding.measurement;
+    return m && std::ranges::count(kByNoise, m->rule) > 0 && m->share() <= kFarthest;
+  };
+  return earlier.count() == 0 && (count() > 0 || doubted_ != earlier.doubted_) &&
+         std::ranges::all_of(findings_, is_close);
+}
+
+void Judgement::go_back_to(Judgement earlier) {
+  earlier.coverage_.agreement = std::move(coverage_.agreement);
+  *this = std::move(earlier);
 }
 
 std::optional<Margin> Judgement::worst_margin() const {

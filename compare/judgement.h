@@ -47,9 +47,18 @@ class Judgement {
   // A tensor is within its limit, but that limit is wide enough to hide a bug.
   void too_noisy(const TensorKey& key, const std::string& reason);
   void not_too_noisy(const TensorKey& key) { judged_.insert(describe(key)); }
-  // After the last step. Such a tensor is left out if another step has judged it, and else in
-  // doubt.
+  // Round-off is known to scale the gradients of this step by as much as they are off.
+  void too_noisy_for_scale(int step, std::string reason) {
+    noisy_scales_[step] = std::move(reason);
+  }
+  // After the last step. Such a tensor is left out if another step has judged it, and such a scale
+  // if over nine steps in ten have. Else they are in doubt.
   void settle_noisy_tensors();
+
+  // Whether all that has gone wrong since `earlier` could come from too low a measure of noise.
+  bool is_close_call(const Judgement& earlier) const;
+  // Takes back all that was measured since. What was seen of dtypes and shapes stays.
+  void go_back_to(Judgement earlier);
 
   // Something that a reader of the verdict should know.
   void note(std::string text) { notes_.push_back(std::move(text)); }
@@ -82,6 +91,7 @@ class Judgement {
   Coverage coverage_;
   std::map<std::string, Noisy> noisy_;  // both by description
   std::set<std::string> judged_;
+  std::map<int, std::string> noisy_scales_;
 };
 
 }  // namespace parity

@@ -37,14 +37,14 @@ void StepJudge::judge() {
   judge_start();
   bool trained = false;
   if (step_ > 0) {
-    trained = judge_training();
+    trained = with_second_opinion(&StepJudge::judge_training);
     if (!trained && !outline_.is_skipped) judge_without_values();
     outline_.is_skipped ? judge_skip() : judge_end(trained);
     if (trained) judgement_.coverage().by_tensors.add(step_, step_);
     judge_curve(Metric::loss);
     judge_curve(Metric::grad_norm);
   }
-  const bool validated = judge_validation();
+  const bool validated = with_second_opinion(&StepJudge::judge_validation);
   judge_curve(Metric::val_loss);
   judge_final_weights();
 
@@ -69,6 +69,17 @@ void StepJudge::judge_start() {
       }
     }
   }
+}
+
+// One draw of round-off can be small by chance, so a close call is decided by several.
+bool StepJudge::with_second_opinion(bool (StepJudge::*judge_pass)()) {
+  if (!terms_.draws_again || judgement_.count() > 0) return (this->*judge_pass)();
+  Judgement before = judgement_;
+  const bool has_judged = (this->*judge_pass)();
+  if (!judgement_.is_close_call(before)) return has_judged;
+  judgement_.go_back_to(std::move(before));
+  expected_.draw_again();
+  return (this->*judge_pass)();
 }
 
 bool StepJudge::judge_training() {

@@ -25,6 +25,7 @@ class StepJudge {
 
  private:
   void judge_start();
+  bool with_second_opinion(bool (StepJudge::*judge_pass)());
   bool judge_training();
   void judge_forward(const std::vector<TensorSpec>& tensors, Metric metric);
   NamedArrays judge_backward(const std::vector<TensorSpec>& tensors);

@@ -4,7 +4,8 @@ parity_library(harness
           candidates/engine.cpp candidates/observed_mesh.cpp candidates/recorded_run.cpp
           candidates/trace_vetting.cpp
           candidates/trainer_command.cpp candidates/trainer_mark.cpp candidates/trainer_process.cpp
-          expected/coverage_notes.cpp expected/oracle.cpp expected/reference.cpp
+          expected/coverage_notes.cpp expected/oracle.cpp expected/pooled_noise.cpp
+          expected/reference.cpp expected/restart.cpp
           faults/fault.cpp faults/known_bugs.cpp faults/planted_faults.cpp faults/site_injector.cpp
           mutate/mutants.cpp mutate/mutate.cpp
           plan/plan.cpp plan/symmetry.cpp

@@ -110,7 +110,7 @@ std::optional<std::set<int>> read_checked_steps(Settings table, const TrainingCo
     for (const Setting& step : *listed)
       steps.insert(static_cast<int>(step.integer(training.first_step(), training.steps)));
   } else if (setting->written() == "\"all\"") {
-    for (int step = training.first_step(); step <= training.steps; ++step) steps.insert(step);
+    steps = training.all_steps();
   }
   if (steps.empty()) setting->reject("names no steps", "write \"all\", or a list like [1, 2, 10]");
   return steps;

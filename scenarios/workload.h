@@ -164,6 +164,11 @@ struct TrainingConfig {
 
   // Step 0 only validates, if it happens at all.
   int first_step() const { return validate_at_start ? 0 : 1; }
+  std::set<int> all_steps() const {
+    std::set<int> all;
+    for (int step = first_step(); step <= steps; ++step) all.insert(all.end(), step);
+    return all;
+  }
   bool validates_after(int step) const {
     return step == 0 ? validate_at_start : validate_every > 0 && step % validate_every == 0;
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include <fmt/core.h>
 
@@ -12,15 +11,11 @@ namespace {
 constexpr double kLeastScaleLimit = 0.005;
 constexpr double kScaleLimitPerNoise = 0.2;
 constexpr double kScaleNoisesInDoubt = 2.5;
+constexpr double kPooledScalesInDoubt = 4;
 constexpr std::size_t kGradientsToTrustScale = 8;
 constexpr double kBf16ShareLimit = 0.99;
 constexpr Index kFewestValuesForShare = 32;
 constexpr double kOwnNormLimit = 1e-3;  // a naive fp32 sum of squares errs by half of this
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return std::midpoint(values[(values.size() - 1) / 2], values[values.size() / 2]);
-}
 
 }  // namespace
 
@@ -31,6 +26,7 @@ void GradientRules::add(const Assembled& c, const Target& target) {
   factors_.push_back(factor);
   noises_.push_back(target.noise);
   biases_.push_back(target.bias);
+  pooled_ = target.pooled;
   slack_ = target.slack;
   source_ = target.source;
   judge_bf16_share(c, target);
@@ -72,13 +68,16 @@ void GradientRules::judge_scale() {
   // In a very small model, errors do not average out and round-off itself changes the scale.
   const double scale_noise = norm(biases_) / std::sqrt(static_cast<double>(biases_.size()));
   // A few gradients can all err one way, by as much as each errs at all.
-  const double by_chance = std::max(kScaleNoisesInDoubt * scale_noise,
-                                    factors_.size() < kGradientsToTrustScale ? median(noises_) : 0);
+  const double by_chance = std::max(
+      {kScaleNoisesInDoubt * scale_noise, pooled_ ? kPooledScalesInDoubt * pooled_->median : 0,
+       factors_.size() < kGradientsToTrustScale ? median(noises_) : 0});
   if (m.error > m.limit && std::abs(factor - 1) <= by_chance) {
-    return judgement_.doubt(
-        fmt::format("at step {}, gradients are {:.4f} times {}'s, which round-off can do in so "
-                    "small a workload",
-                    step_, factor, source_));
+    std::string reason = fmt::format(
+        "at step {}, gradients are {:.4f} times {}'s, which round-off can do in so small a "
+        "workload",
+        step_, factor, source_);
+    return pooled_ ? judgement_.too_noisy_for_scale(step_, std::move(reason))
+                   : judgement_.doubt(std::move(reason));
   }
   judgement_.measure({Check::gradient, step_}, m, [&]() -> Explanation {
     return {

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "compare/patterns.h"
+#include "core/sum_of.h"
 
 namespace parity {
 namespace {
@@ -21,8 +22,9 @@ constexpr double kValuesToJudgeBias = 1024;
 // With more noise than this, a bug could hide in it.
 constexpr double kMostNoise = 0.05;
 
-// transform_reduce may regroup its sum, which makes it several times as fast as a loop.
-double dot(Values a, Values b) { return std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0); }
+double dot(Values a, Values b) {
+  return sum_of(std::ssize(a), [&](Index i) { return a[i] * b[i]; });
+}
 
 // Where fp32 has no digit right, the true value is zero, and fp64 has only round-off as well. That
 // fp32 overflows says nothing of fp64.
@@ -112,8 +114,10 @@ void judge_bias(const Assembled& c, const Target& target, const Measurement& who
     if (std::isinf(limit)) return;
     limit += whole.error * share_along(values);
   } else if (target.precision == Precision::fp32 && values >= kValuesToJudgeBias) {
-    limit = std::max({2 * target.noise, 24 * target.alignment * target.noise,
-                      16 * std::abs(target.bias), 16 * unit_roundoff(target.precision)});
+    limit =
+        std::max({2 * target.noise, 24 * target.alignment * target.noise,
+                  16 * std::max(std::abs(target.bias), target.pooled.value_or(PooledBias()).own),
+                  16 * unit_roundoff(target.precision)});
   } else {
     return;
   }
@@ -165,11 +169,15 @@ void judge_by_measured_limits(const Assembled& c, const Target& target,
 
 }  // namespace
 
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return std::midpoint(values[(values.size() - 1) / 2], values[values.size() / 2]);
+}
+
 double norm(Values x) { return std::sqrt(dot(x, x)); }
 
 double distance(Values a, Values b) {
-  return std::sqrt(std::transform_reduce(a.begin(), a.end(), b.begin(), 0.0, std::plus(),
-                                         [](double x, double y) { return (x - y) * (x - y); }));
+  return std::sqrt(sum_of(std::ssize(a), [&](Index i) { return (a[i] - b[i]) * (a[i] - b[i]); }));
 }
 
 double relative_error(Values c, Values r) {
@@ -189,11 +197,13 @@ bool may_be_chance(const Measurement& measurement, double samples) {
 }
 
 Target calibrate(TensorSpec spec, Precision precision, Array r, const Array& p) {
-  double noise = relative_error(p.values, r.values);
-  if (precision == Precision::fp64 && std::isfinite(norm(r.values))) noise = fp64_noise(noise, p);
+  const double error = distance(p.values, r.values);
+  const double size = norm(r.values);
+  double noise = error == 0 ? 0 : error / size;
+  if (precision == Precision::fp64 && std::isfinite(size)) noise = fp64_noise(noise, p);
   noise = std::max(noise, unit_roundoff(precision) / 2);
   const Index rows = rows_of(spec).elements();
-  const double typical = distance(p.values, r.values) / std::sqrt(rows);
+  const double typical = error / std::sqrt(rows);
   std::vector<double> row_noise(rows);
   for (Index i = 0; i < rows; ++i) {
     const Values exact = row(r, i, rows);

@@ -16,6 +16,12 @@ struct MeasuredLimits {
   double factor = HUGE_VAL;  // |s(c) − 1|, beyond what the error has along r by chance
 };
 
+// Where round-off was drawn several times: the RMS over the draws.
+struct PooledBias {
+  double own = 0;
+  double median = 0;  // of the step's gradients
+};
+
 // The right value of a tensor, and the size of its round-off.
 struct Target {
   TensorSpec spec;
@@ -33,6 +39,7 @@ struct Target {
   std::optional<double> scatter;  // in a random direction only; set where the weights differ
 
   std::optional<MeasuredLimits> measured;  // in place of those that follow from the noise
+  std::optional<PooledBias> pooled;
 };
 
 Target calibrate(TensorSpec spec, Precision precision, Array r, const Array& p);
@@ -40,6 +47,7 @@ Target calibrate(TensorSpec spec, Precision precision, Array r, const Array& p);
 // Where no second run can measure it.
 Target assume_noise(TensorSpec spec, Precision precision, Array r, double noise);
 
+double median(std::vector<double> values);
 double norm(std::span<const double> x);
 double distance(std::span<const double> a, std::span<const double> b);
 

@@ -3,32 +3,13 @@
 #include <set>
 
 #include "compare/curve_band.h"
-#include "compare/rules/tensor.h"
 #include "core/memo.h"
-#include "core/thread_pool.h"
+#include "harness/expected/restart.h"
 #include "reports/progress.h"
 #include "scenarios/cases.h"
 #include "scenarios/loss_scale.h"
-#include "scenarios/seed.h"
 
 namespace parity {
-
-// What one pass over the data must give, from given weights.
-struct PassTargets {
-  std::map<TensorKey, Target> tensors;
-  LossTarget loss;
-  double gradient_norm = 0;
-  std::map<TensorKey, Array> routes;  // that the reference took
-  NamedArrays biases;                 // of the routers, after the step
-};
-
-// What a candidate's pass started from, and the choices that it made.
-struct RecordedPass {
-  NamedArrays weights;
-  std::vector<NamedArrays> routes;  // for each batch; none if it has not recorded them
-  double loss_scale = 1;
-  std::uint64_t hash = 0;
-};
 
 // How much of a scenario may be under way at once.
 struct MemoryBudget {
@@ -63,26 +44,31 @@ class Oracle {
   // Where the free run ends. Its noise is how far from that the jittered fp64 runs do.
   const Target& final_weight(const std::string& name) const { return final_weights_.at(name); }
 
-  // Up to 2, the first that clips, the first after a validation and after a resume, and the last.
-  std::set<int> default_checked_steps(const Case& one) const;
+  // For a run too long to check whole: those up to 2, the first that clips, the first after a
+  // validation and after a resume, and the last.
+  std::set<int> telling_steps(const Case& one) const;
 
   // Two correct runs drift apart, so these restart the reference from the candidate's weights.
   std::shared_ptr<const PassTargets> training(int step, const RecordedPass& recorded,
-                                              Precision precision);
+                                              Precision precision, Draws draws);
   std::shared_ptr<const PassTargets> validation(int step, const RecordedPass& recorded,
-                                                Precision precision);
+                                                Precision precision, Draws draws);
 
   // Whether the reference's gradients overflow in fp16.
   bool overflows(int step, const RecordedPass& recorded);
 
  private:
   void train_freely(const std::set<Precision>& precisions, const SkippedSteps& skipped);
+  std::shared_ptr<const PassTargets> restart(Kind kind, int step, const RecordedPass& recorded,
+                                             Precision precision, Draws draws);
+  void make_room() const;
   Precision emulation_of(Precision precision) const;
 
   const Workload& workload_;
   const SeedData& seed_;
   Maker maker_;
   int jobs_;
+  bool is_short_of_memory_;
   ThreadPool& pool_;
   Progress& progress_;
   Curves curves_;

@@ -44,17 +44,15 @@ class RestartedReference final : public Expected {
 
   Terms terms() const override {
     const Layout& layout = claim_.one.layout;
-    return {"the reference", claim_.precision,
+    return {"the reference",
+            claim_.precision,
             is_engine_ ? std::optional(CallDtypes{layout.dtype, layout.exact}) : std::nullopt,
-            /*lists_all_tensors=*/true, rule()};
+            /*lists_all_tensors=*/true,
+            rule(),
+            /*draws_again=*/claim_.precision != Precision::fp64};
   }
 
-  std::set<int> steps() const override {
-    std::set<int> steps;
-    for (int step = training_.first_step(); step <= training_.steps; ++step)
-      steps.insert(steps.end(), step);
-    return steps;
-  }
+  std::set<int> steps() const override { return training_.all_steps(); }
 
   Outline outline(int step) override {
     step_ = step;
@@ -87,6 +85,7 @@ class RestartedReference final : public Expected {
 
   std::optional<std::vector<TensorSpec>> begin(Pass pass, StepRecord& run) override {
     pass_.reset();
+    const Draws draws = std::exchange(draws_, Draws::one);
     if (!claim_.checked_steps.contains(step_)) return std::nullopt;
     if (pass == Pass::final_weights) return final_weights();
     if (pass == Pass::update) return std::nullopt;
@@ -95,11 +94,11 @@ class RestartedReference final : public Expected {
     auto recorded = recorded_pass(run, trains);
     if (!recorded) return std::nullopt;
     if (trains) {
-      pass_ = oracle_.training(step_, *recorded, claim_.precision);
+      pass_ = oracle_.training(step_, *recorded, claim_.precision, draws);
       restarted_ = {{Metric::loss, pass_->loss.exact}, {Metric::grad_norm, pass_->gradient_norm}};
       if (skipped_.contains(step_)) is_needless_skip_ = !comes_near_overflow(*std::move(recorded));
     } else {
-      pass_ = oracle_.validation(step_, *recorded, claim_.precision);
+      pass_ = oracle_.validation(step_, *recorded, claim_.precision, draws);
       restarted_[Metric::val_loss] = pass_->loss.exact;
       validation_checked_ = true;
     }
@@ -111,6 +110,7 @@ class RestartedReference final : public Expected {
         specs.push_back(target.spec);
       }
     }
+    if (trains) ties_ = 0;
     for (const auto& [key, chosen] : pass_->routes) {
       const Target& scores = scores_of(key);
       if (is_engine_) {
@@ -121,6 +121,8 @@ class RestartedReference final : public Expected {
     }
     return specs;
   }
+
+  void draw_again() override { draws_ = Draws::several; }
 
   std::optional<Bits> bits(const TensorSpec& spec) override {
     if (step_ != training_.first_step() || !is_start(spec.key.kind)) return std::nullopt;
@@ -288,6 +290,7 @@ class RestartedReference final : public Expected {
   Dtype master_;
   bool is_engine_;
   int step_ = 0;
+  Draws draws_ = Draws::one;
   std::shared_ptr<const PassTargets> pass_;
   std::map<Metric, double> restarted_;
   Index ties_ = 0;  // in this step, of a run whose choices are unknown

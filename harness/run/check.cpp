@@ -103,7 +103,8 @@ CaseResult check_recorded_run(const Scenario& scenario, const RecordedRun& run,
   const Layout& layout = claim.one.layout;
   Scenario reference_alone = scenario;
   reference_alone.cases.clear();
-  const MemoryBudget memory = budget_memory(reference_alone, usable_cores(), usable_memory());
+  const MemoryBudget memory = budget_memory(reference_alone, std::nullopt, usable_cores(),
+                                            usable_memory(), /*starts_processes=*/false);
   const SeedData seed = make_seed(workload, scenario.seed_dir);
   ThreadPool pool(usable_cores());
   Oracle oracle(workload, seed, run.engine_case ? Maker::engine : Maker::trainer, {claim.precision},

@@ -14,7 +14,10 @@ namespace parity {
 namespace {
 
 constexpr double kProgramBytes = 50e6;
-constexpr double kMostRememberedBytes = 200e6;
+constexpr double kMostRememberedBytes = 600e6;
+
+// The products and updates of such a model fill all threads, so a second job only costs memory.
+constexpr double kWeightsToRunAlone = 50e6;
 
 double real(Index count) { return static_cast<double>(count); }
 
@@ -66,11 +69,11 @@ struct Sizes {
 
   // The reference holds every number as a double.
   double free_run_bytes() const {
-    return 8 * (4 * weights + parts * (2 * weights + reference_activations));
+    return 8 * (4 * weights + parts * (weights + reference_activations));
   }
   double pass_bytes() const { return 8 * (weights + 2 * block_outputs); }
   double judge_bytes() const {
-    return 3 * pass_bytes() + 8 * (2 * weights + parts * (4 * weights + 2 * reference_activations));
+    return 3 * pass_bytes() + 8 * (weights + parts * (2 * weights + 2 * reference_activations));
   }
 
   // State, gradients, and on each FSDP rank the gathered weights and their unreduced gradients.
@@ -111,8 +114,8 @@ void require(double needed, double available, const Scenario& scenario, const Si
 
 }  // namespace
 
-MemoryBudget budget_memory(const Scenario& scenario, int jobs, double available,
-                           bool starts_processes) {
+MemoryBudget budget_memory(const Scenario& scenario, std::optional<int> jobs, int threads,
+                           double available, bool starts_processes) {
   const Sizes sizes(scenario.workload);
   double shared = kProgramBytes + 4 * sizes.weights;
   double each = std::max(sizes.free_run_bytes(), sizes.judge_bytes());
@@ -133,9 +136,20 @@ MemoryBudget budget_memory(const Scenario& scenario, int jobs, double available,
   if (keeps_final_weights) shared += 5 * 8 * sizes.weights;
   require(shared + each, available, scenario, sizes);
 
-  const double fitting = std::min<double>(jobs, std::floor((available - shared) / each));
+  const double wanted = jobs.value_or(sizes.weights < kWeightsToRunAlone ? threads : 1);
+  const double fitting = std::min(wanted, std::floor((available - shared) / each));
   const double spare = std::min(kMostRememberedBytes, available - shared - fitting * each);
   return {static_cast<int>(fitting), static_cast<std::size_t>(spare / sizes.pass_bytes())};
+}
+
+bool has_room_for_every_step(const Workload& workload, Dtype working, double free_bytes) {
+  constexpr double kMostTraceBytes = 4e9;
+  const Sizes sizes(workload);
+  // A gradient, and the state before and after. A block's output has a gradient too.
+  const double of_weights = real((1 + 2 * std::ssize(kSlots)) * size_of(master_dtype(working)));
+  const double of_step =
+      of_weights * sizes.weights + real(2 * size_of(working)) * sizes.block_outputs;
+  return of_step * workload.training.steps <= std::min(kMostTraceBytes, free_bytes / 2);
 }
 
 void require_room_for_plan(const Scenario& scenario, double available) {

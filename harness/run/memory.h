@@ -7,8 +7,12 @@ namespace parity {
 
 // Estimates what the scenario needs, and runs as many of `jobs` at once as fit in `available`
 // bytes. Where not even one does, it throws InputError before anything has been allocated.
-MemoryBudget budget_memory(const Scenario& scenario, int jobs, double available,
-                           bool starts_processes = true);
+// Without `jobs` there is one for each thread, or a single one of a large model.
+MemoryBudget budget_memory(const Scenario& scenario, std::optional<int> jobs, int threads,
+                           double available, bool starts_processes);
+
+// Whether a case's trace may hold the values of all steps, given its share of the free disk.
+bool has_room_for_every_step(const Workload& workload, Dtype working, double free_bytes);
 
 // The same for a plan, which also has to count its bytes in 64 bits.
 void require_room_for_plan(const Scenario& scenario, double available);

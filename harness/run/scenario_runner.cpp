@@ -57,9 +57,10 @@ MemoryBudget require_runnable(const Scenario& scenario, const RunContext& contex
   // Cases that write one log would read each other's lines.
   const bool takes_turns =
       trainer && trainer->shares_a_log(scenario.workload.training, scenario.cases);
-  const int jobs = takes_turns ? 1 : options.jobs.value_or(trainer ? 1 : options.threads);
-  if (scenario.has_own_model()) return {jobs};
-  return budget_memory(scenario, jobs, usable_memory(), context.workers.starts_processes());
+  const std::optional<int> jobs = takes_turns || (trainer && !options.jobs) ? 1 : options.jobs;
+  if (scenario.has_own_model()) return {jobs.value_or(1)};
+  return budget_memory(scenario, jobs, options.threads, usable_memory(),
+                       context.workers.starts_processes());
 }
 
 void write_seed_of(const Scenario& scenario, const SeedData& seed, const Path& folder,
@@ -117,14 +118,23 @@ CaseResult ScenarioRunner::run(const Case& one, const Path& folder,
     label(one, result);
     return result;
   }
-  const std::set<int> checked =
-      scenario_.checked_steps.value_or(oracle().default_checked_steps(one));
+  const std::set<int> checked = checked_steps(one);
   CaseResult result =
       run_case({scenario_, seed_, one, checked, faults, folder, options.interleaving},
                {oracle(), baselines_, context_.pool, context_.workers, trainer_, options.repeat},
                keep_traces);
   label(one, result);
   return result;
+}
+
+std::set<int> ScenarioRunner::checked_steps(const Case& one) {
+  if (scenario_.checked_steps) return *scenario_.checked_steps;
+  std::error_code unknown;  // which reads as plenty
+  const auto free = std::filesystem::space(context_.options.out, unknown).available;
+  const Workload& workload = scenario_.workload;
+  return has_room_for_every_step(workload, one.layout.dtype, static_cast<double>(free) / jobs())
+             ? workload.training.all_steps()
+             : oracle().telling_steps(one);
 }
 
 void ScenarioRunner::label(const Case& one, CaseResult& result) {

@@ -66,6 +66,9 @@ class ScenarioRunner {
   void label(const Case& one, CaseResult& result);
 
  private:
+  // The scenario's, or else every step if the trace is small enough for the disk.
+  std::set<int> checked_steps(const Case& one);
+
   const Scenario& scenario_;
   RunContext& context_;
   MemoryBudget memory_;

@@ -70,6 +70,7 @@ def test_a_processor_without_avx512_gives_the_same_bits(parity):
 @pytest.mark.parametrize("step", [1, 4])
 def test_a_weights_last_bit_is_located_at_checked_and_unchecked_steps(parity, tmp_path, step):
     options = ["--json", "--set", "training.steps=6", "--inject", f"{LAST_BIT},step={step},rank=1"]
+    options += ["--set", "check.steps=[1,2,6]"]
     assert parity("run", "small.toml", *options).status == 0
     (case,) = parity("run", "small.toml", *options, *EXACT).json["cases"]
     (finding,) = case["findings"]

@@ -22,7 +22,7 @@ def steps_with(case, metric):
     "layout", ["tp=2,pp=2,microbatches=2", "fsdp=2,resume_at=5", "tp=2,exact=true"]
 )
 def test_steps_that_overflow_are_skipped_and_checked(run, layout):
-    (case,) = run(layout, *HIGH).json["cases"]
+    (case,) = run(layout, *HIGH, "--set=check.steps=[1,2,12]").json["cases"]
     updated = steps_with(case, "grad_norm")
     skipped = set(steps_with(case, "loss")) - set(updated)
     assert case["verdict"] == "pass"
@@ -32,7 +32,8 @@ def test_steps_that_overflow_are_skipped_and_checked(run, layout):
 
 def test_a_skip_that_no_overflow_explains_fails_even_at_an_unchecked_step(run):
     fault = "--inject=site=*.1.mlp/swiglu_gradient,effect=scale,factor=1e9,step=4"
-    done = run("tp=2", "--set=training.steps=6", "--set=training.validate_every=0", fault)
+    options = ["--set=training.steps=6", "--set=training.validate_every=0"]
+    done = run("tp=2", *options, "--set=check.steps=[1,2,6]", fault)
     assert outcome(done) == "gradient 4"
     assert "finite even at 4 times its scale of 65536" in done.stdout
 

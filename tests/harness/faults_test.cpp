@@ -6,11 +6,13 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
+constexpr const char* kSomeSteps = "check.steps=[1,2,4,6]";
+
 class PlantedFault : public testing::TestWithParam<const char*> {
  protected:
   static CaseResult run(const std::string& fault) {
-    CaseResult result =
-        run_small(std::string("fsdp=2,tp=2,pp=2,microbatches=2,dtype=") + GetParam(), {fault});
+    CaseResult result = run_small(
+        std::string("fsdp=2,tp=2,pp=2,microbatches=2,dtype=") + GetParam(), {fault}, {kSomeSteps});
     EXPECT_EQ(result.verdict(), Verdict::fail) << fault;
     return result;
   }
@@ -79,12 +81,21 @@ TEST(OneGradientScaledByOnePercent, IsNamedWithTheRankThatHoldsIt) {
 
 TEST(AFaultAtAnUncheckedStep, IsFoundInTheCurvesAndThenNamedByASecondRun) {
   const CaseResult gradient =
-      run_small("fsdp=2", {"site=lm_head.weight/reduce_scatter,effect=scale,step=3"});
+      run_small("fsdp=2", {"site=lm_head.weight/reduce_scatter,effect=scale,step=3"}, {kSomeSteps});
   EXPECT_EQ(first_finding(gradient.judgement), "gradient 3 lm_head.weight");
   EXPECT_TRUE(gradient.checked_steps.contains(3));
 
-  const CaseResult update = run_small("fsdp=2", {"site=lm_head.weight/adamw,effect=skip,step=5"});
+  const CaseResult update =
+      run_small("fsdp=2", {"site=lm_head.weight/adamw,effect=skip,step=5"}, {kSomeSteps});
   EXPECT_EQ(first_finding(update.judgement), "update 5 lm_head.weight");
+}
+
+TEST(AFaultTooSmallForTheCurves, IsFoundAtAnyStepByDefault) {
+  const std::string fault =
+      "site=*.3.mlp.up_proj.weight/reduce_scatter,effect=scale,factor=1.00003,step=5";
+  EXPECT_TRUE(passes(run_small("fsdp=2", {fault}, {kSomeSteps})));
+  EXPECT_EQ(first_finding(run_small("fsdp=2", {fault}).judgement),
+            "gradient 5 model.layers.3.mlp.up_proj.weight");
 }
 
 TEST(GradientsRoundedToBf16, FailABf16Run) {

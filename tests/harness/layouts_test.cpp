@@ -13,7 +13,7 @@ TEST_P(EveryLayout, PassesInEveryDtype) {
   ASSERT_EQ(result.cases.size(), 3);
   for (const CaseResult& one : result.cases) {
     EXPECT_TRUE(passes(one));
-    EXPECT_THAT(one.checked_steps, testing::ElementsAre(1, 2, 4, 6));
+    EXPECT_THAT(one.checked_steps, testing::ElementsAre(1, 2, 3, 4, 5, 6));
     EXPECT_THAT(one.judgement.notes(), testing::IsEmpty());
   }
 }

@@ -86,7 +86,12 @@ def seven_layouts() -> Iterator[Figure]:
         theirs = float(subprocess.check_output(command, env=ENVIRONMENT).split()[-2])
     for what, cost, target in [("steps 1, 2, 6 and 10", ours, 15), ("every step", every_step, 8)]:
         detail = f"{cost.seconds:.1f} s against {theirs:.0f} s"
-        yield Figure(f"Their speed over PyTorch's, with {what} checked", detail, theirs / cost.seconds, target)
+        yield Figure(
+            f"Their speed over PyTorch's, with {what} checked",
+            detail,
+            theirs / cost.seconds,
+            target,
+        )
 
 
 def tokens() -> Iterator[Figure]:

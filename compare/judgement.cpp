@@ -99,12 +99,30 @@ bool Judgement::is_close_call(const Judgement& earlier) const {
     return m && std::ranges::count(kByNoise, m->rule) > 0 && m->share() <= kFarthest;
   };
   return earlier.count() == 0 && (count() > 0 || doubted_ != earlier.doubted_) &&
-         std::ranges::all_of(findings_, is_close);
+         findings_omitted_ == 0 && std::ranges::all_of(findings_, is_close);
 }
 
-void Judgement::go_back_to(Judgement earlier) {
-  earlier.coverage_.agreement = std::move(coverage_.agreement);
-  *this = std::move(earlier);
+// Without the shares of other steps, which grow with the run.
+Judgement Judgement::snapshot(int step) {
+  auto shares = std::exchange(coverage_.shares, {});
+  Judgement copy = *this;
+  for (const auto& [block, by_step] : shares) {
+    if (by_step.contains(step)) copy.coverage_.shares[block][step] = by_step.at(step);
+  }
+  coverage_.shares = std::move(shares);
+  return copy;
+}
+
+void Judgement::go_back_to(Judgement snapshot, int step) {
+  Coverage& earlier = snapshot.coverage_;
+  for (auto& [block, by_step] : coverage_.shares) {
+    by_step.erase(step);
+    by_step.merge(earlier.shares[block]);
+  }
+  earlier.shares = std::move(coverage_.shares);
+  earlier.blocks = std::move(coverage_.blocks);
+  earlier.agreement = std::move(coverage_.agreement);
+  *this = std::move(snapshot);
 }
 
 std::optional<Margin> Judgement::worst_margin() const {

@@ -57,8 +57,10 @@ class Judgement {
 
   // Whether all that has gone wrong since `earlier` could come from too low a measure of noise.
   bool is_close_call(const Judgement& earlier) const;
-  // Takes back all that was measured since. What was seen of dtypes and shapes stays.
-  void go_back_to(Judgement earlier);
+  // The second takes back what was measured in a step since the first. What was seen of dtypes and
+  // shapes stays.
+  Judgement snapshot(int step);
+  void go_back_to(Judgement snapshot, int step);
 
   // Something that a reader of the verdict should know.
   void note(std::string text) { notes_.push_back(std::move(text)); }

@@ -74,10 +74,10 @@ void StepJudge::judge_start() {
 // One draw of round-off can be small by chance, so a close call is decided by several.
 bool StepJudge::with_second_opinion(bool (StepJudge::*judge_pass)()) {
   if (!terms_.draws_again || judgement_.count() > 0) return (this->*judge_pass)();
-  Judgement before = judgement_;
+  Judgement before = judgement_.snapshot(step_);
   const bool has_judged = (this->*judge_pass)();
   if (!judgement_.is_close_call(before)) return has_judged;
-  judgement_.go_back_to(std::move(before));
+  judgement_.go_back_to(std::move(before), step_);
   expected_.draw_again();
   return (this->*judge_pass)();
 }

@@ -11,7 +11,7 @@ namespace {
 constexpr double kLeastScaleLimit = 0.005;
 constexpr double kScaleLimitPerNoise = 0.2;
 constexpr double kScaleNoisesInDoubt = 2.5;
-constexpr double kPooledScalesInDoubt = 4;
+constexpr double kPooledScaleLimit = 4;
 constexpr std::size_t kGradientsToTrustScale = 8;
 constexpr double kBf16ShareLimit = 0.99;
 constexpr Index kFewestValuesForShare = 32;
@@ -68,16 +68,16 @@ void GradientRules::judge_scale() {
   // In a very small model, errors do not average out and round-off itself changes the scale.
   const double scale_noise = norm(biases_) / std::sqrt(static_cast<double>(biases_.size()));
   // A few gradients can all err one way, by as much as each errs at all.
-  const double by_chance = std::max(
-      {kScaleNoisesInDoubt * scale_noise, pooled_ ? kPooledScalesInDoubt * pooled_->median : 0,
-       factors_.size() < kGradientsToTrustScale ? median(noises_) : 0});
-  if (m.error > m.limit && std::abs(factor - 1) <= by_chance) {
-    std::string reason = fmt::format(
+  const double by_chance = std::max(kScaleNoisesInDoubt * scale_noise,
+                                    factors_.size() < kGradientsToTrustScale ? median(noises_) : 0);
+  if (m.error > m.limit) {
+    const std::string reason = fmt::format(
         "at step {}, gradients are {:.4f} times {}'s, which round-off can do in so small a "
         "workload",
         step_, factor, source_);
-    return pooled_ ? judgement_.too_noisy_for_scale(step_, std::move(reason))
-                   : judgement_.doubt(std::move(reason));
+    if (pooled_ && std::abs(factor - 1) <= kPooledScaleLimit * pooled_->median)
+      return judgement_.too_noisy_for_scale(step_, reason);
+    if (std::abs(factor - 1) <= by_chance) return judgement_.doubt(reason);
   }
   judgement_.measure({Check::gradient, step_}, m, [&]() -> Explanation {
     return {

@@ -25,6 +25,9 @@ inline const Limits& limits_of(Precision precision) {
   return kLimits.at(static_cast<int>(precision));
 }
 
+// With more noise than this, a bug could hide in it.
+inline constexpr double kMostNoise = 0.05;
+
 // The relative error allowed anywhere in an fp64 run.
 inline constexpr double kFp64Limit = 1e-11;
 

@@ -19,9 +19,6 @@ constexpr double kLossBiasLimit = 4;
 constexpr double kDriftLimit = 32;
 constexpr double kValuesToJudgeBias = 1024;
 
-// With more noise than this, a bug could hide in it.
-constexpr double kMostNoise = 0.05;
-
 double dot(Values a, Values b) {
   return sum_of(std::ssize(a), [&](Index i) { return a[i] * b[i]; });
 }

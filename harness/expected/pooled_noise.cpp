@@ -53,7 +53,10 @@ void pool_noise(PassTargets& targets, int draws, const std::function<PassTargets
   loss_bias.raise(targets.loss.bias);
   for (auto& [key, target] : targets.tensors) {
     const TensorNoise& noise = tensors.at(key);
+    // Past the most, the rule that has just failed would not be asked again.
+    const double most = std::max(target.noise, kMostNoise);
     noise.whole.raise(target.noise);
+    target.noise = std::min(target.noise, most);
     PooledBias& pooled = target.pooled.emplace();
     noise.bias.raise(pooled.own);
     median_bias.raise(pooled.median);

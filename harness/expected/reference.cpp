@@ -110,12 +110,11 @@ class RestartedReference final : public Expected {
         specs.push_back(target.spec);
       }
     }
-    if (trains) ties_ = 0;
     for (const auto& [key, chosen] : pass_->routes) {
       const Target& scores = scores_of(key);
       if (is_engine_) {
         specs.emplace_back(routing_spec(key)).place = scores.spec.place;
-      } else {
+      } else if (draws == Draws::one) {
         ties_ += count_ties(chosen, scores, rule());
       }
     }

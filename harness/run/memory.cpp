@@ -142,14 +142,19 @@ MemoryBudget budget_memory(const Scenario& scenario, std::optional<int> jobs, in
   return {static_cast<int>(fitting), static_cast<std::size_t>(spare / sizes.pass_bytes())};
 }
 
-bool has_room_for_every_step(const Workload& workload, Dtype working, double free_bytes) {
+bool has_room_for_every_step(const Scenario& scenario, const Layout& layout, double free_bytes) {
   constexpr double kMostTraceBytes = 4e9;
-  const Sizes sizes(workload);
+  const Sizes sizes(scenario.workload);
   // A gradient, and the state before and after. A block's output has a gradient too.
-  const double of_weights = real((1 + 2 * std::ssize(kSlots)) * size_of(master_dtype(working)));
-  const double of_step =
-      of_weights * sizes.weights + real(2 * size_of(working)) * sizes.block_outputs;
-  return of_step * workload.training.steps <= std::min(kMostTraceBytes, free_bytes / 2);
+  double of_weights = real((1 + 2 * std::ssize(kSlots)) * size_of(master_dtype(layout.dtype)));
+  double of_outputs = real(2 * size_of(layout.dtype));
+  // Ranks that are processes each write their own copies.
+  if (scenario.trainer || layout.transport != TransportKind::local) {
+    of_weights *= layout.dp * layout.cp;
+    of_outputs *= layout.tp;
+  }
+  const double of_step = of_weights * sizes.weights + of_outputs * sizes.block_outputs;
+  return of_step * scenario.workload.training.steps <= std::min(kMostTraceBytes, free_bytes / 2);
 }
 
 void require_room_for_plan(const Scenario& scenario, double available) {

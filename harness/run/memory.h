@@ -12,7 +12,7 @@ MemoryBudget budget_memory(const Scenario& scenario, std::optional<int> jobs, in
                            double available, bool starts_processes);
 
 // Whether a case's trace may hold the values of all steps, given its share of the free disk.
-bool has_room_for_every_step(const Workload& workload, Dtype working, double free_bytes);
+bool has_room_for_every_step(const Scenario& scenario, const Layout& layout, double free_bytes);
 
 // The same for a plan, which also has to count its bytes in 64 bits.
 void require_room_for_plan(const Scenario& scenario, double available);

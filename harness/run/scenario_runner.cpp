@@ -131,9 +131,8 @@ std::set<int> ScenarioRunner::checked_steps(const Case& one) {
   if (scenario_.checked_steps) return *scenario_.checked_steps;
   std::error_code unknown;  // which reads as plenty
   const auto free = std::filesystem::space(context_.options.out, unknown).available;
-  const Workload& workload = scenario_.workload;
-  return has_room_for_every_step(workload, one.layout.dtype, static_cast<double>(free) / jobs())
-             ? workload.training.all_steps()
+  return has_room_for_every_step(scenario_, one.layout, static_cast<double>(free) / jobs())
+             ? scenario_.workload.training.all_steps()
              : oracle().telling_steps(one);
 }
 

@@ -6,15 +6,17 @@ namespace parity {
 namespace {
 
 TEST(EveryStep, IsCheckedUnlessTheTraceIsHugeOrWouldFillHalfTheDisk) {
-  const auto has_room = [](const std::string& steps, double free_bytes) {
+  const auto has_room = [](const std::string& steps, double free_bytes, const Layout& layout = {}) {
     const Scenario scenario = small_scenario({{"training.steps=" + steps}});
-    return has_room_for_every_step(scenario.workload, Dtype::fp32, free_bytes);
+    return has_room_for_every_step(scenario, layout, free_bytes);
   };
   // A step takes up to 1.1 MB.
   EXPECT_TRUE(has_room("3000", 1e12));
   EXPECT_FALSE(has_room("5000", 1e12));
   EXPECT_TRUE(has_room("100", 300e6));
   EXPECT_FALSE(has_room("100", 150e6));
+  EXPECT_TRUE(has_room("100", 300e6, {.dp = 4}));
+  EXPECT_FALSE(has_room("100", 300e6, {.dp = 4, .transport = TransportKind::gloo}));
 }
 
 TEST(ARunTooLongToCheckWhole, IsCheckedWhereSomethingNewHappens) {

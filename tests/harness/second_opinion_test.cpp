@@ -24,6 +24,23 @@ TEST(ACloseCall, IsASmallExcessOverALimitThatFollowsTheNoise) {
   EXPECT_FALSE(also_wrong.is_close_call({}));
 }
 
+TEST(GoingBack, ForgetsOnlyWhatWasMeasuredSince) {
+  Judgement judgement;
+  const auto measure = [&](int step, double share) {
+    judgement.measure({.check = Check::gradient, .step = step, .tensor = "lm_head.weight"},
+                      {Rule::tensor, share, 1}, [] { return Explanation{"off"}; });
+  };
+  measure(1, 0.5);
+  measure(2, 0.25);
+  Judgement snapshot = judgement.snapshot(2);
+  measure(2, 3);
+  judgement.go_back_to(std::move(snapshot), 2);
+  EXPECT_EQ(judgement.count(), 0);
+  EXPECT_EQ(judgement.worst_margin().value().measurement.share(), 0.5);
+  EXPECT_THAT(judgement.coverage().shares.at("lm_head"),
+              testing::ElementsAre(testing::Pair(1, 0.5), testing::Pair(2, 0.25)));
+}
+
 TEST(ANoisyScale, IsLeftOutOnlyWhereItIsRare) {
   for (const int steps : {10, 11}) {
     Judgement judgement;
@@ -40,14 +57,19 @@ TEST(PooledNoise, IsTheRootMeanSquareOfTheDrawsAndNeverLessThanTheFirst) {
   const auto with_noise = [&](double noise) {
     return PassTargets{{{key, Target{.noise = noise, .row_noise = {noise}, .bias = -noise}}}};
   };
-  for (const double first : {1, 9}) {
+  for (const double first : {0.001, 0.009}) {
     PassTargets targets = with_noise(first);
-    pool_noise(targets, 3, [&](int n) { return with_noise(std::array{1.0, 7.0, HUGE_VAL}.at(n)); });
+    pool_noise(targets, 3,
+               [&](int n) { return with_noise(std::array{0.001, 0.007, HUGE_VAL}.at(n)); });
     const Target& pooled = targets.tensors.at(key);
-    EXPECT_EQ(pooled.noise, std::max(first, 5.0));
+    EXPECT_DOUBLE_EQ(pooled.noise, std::max(first, 0.005));
     EXPECT_EQ(pooled.row_noise.at(0), pooled.noise);
-    EXPECT_EQ(pooled.pooled.value().median, 5);
+    EXPECT_DOUBLE_EQ(pooled.pooled.value().median, 0.005);
   }
+
+  PassTargets nearly_too_noisy = with_noise(0.04);
+  pool_noise(nearly_too_noisy, 1, [&](int /*n*/) { return with_noise(0.2); });
+  EXPECT_EQ(nearly_too_noisy.tensors.at(key).noise, kMostNoise);
 }
 
 // By their first draw of round-off alone, seed 5 fails and seed 25 is inconclusive.

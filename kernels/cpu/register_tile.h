@@ -31,7 +31,8 @@ void register_tile(const Product<R>& p, std::int64_t row, std::int64_t column) {
   const R* b = p.b + column;
   const std::int64_t a_down = p.a_down;
   V sums[Rows][Vectors] = {};
-#pragma GCC unroll 2
+  for (int i = 0; i < Rows; ++i) __builtin_prefetch(p.c + (row + i) * p.c_down + column, 1);
+#pragma GCC unroll 4
   for (std::int64_t step = p.depth; step > 0; --step, a += p.a_along, b += p.b_down) {
 #pragma GCC unroll 8
     for (int i = 0; i < Rows; ++i) {

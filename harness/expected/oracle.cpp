@@ -13,6 +13,9 @@ namespace {
 
 constexpr int kLeastJitteredRuns = 4;
 
+// Remembered passes come and go, and leave gaps in the heap that add up over a long run.
+constexpr int kStepsBetweenReturns = 16;
+
 // A short run has few points to pool, and a σ from few points can be low by chance.
 int jittered_runs(int steps) {
   constexpr int kLeastPoints = 16;
@@ -114,6 +117,7 @@ std::shared_ptr<const PassTargets> Oracle::restart(Kind kind, int step,
   key = hash_more(hash_more(key, name_of(kind)), name_of(precision));
   return passes_.get(hash_more(hash_more(key, step), static_cast<std::uint64_t>(draws)), [&] {
     const auto targets_of = kind == Kind::activation ? training_targets : validation_targets;
+    if (step % kStepsBetweenReturns == 0) return_freed_memory();
     make_room();
     PassTargets targets = targets_of({workload_, *seed_.batches, step, recorded, precision,
                                       emulation_of(precision), draws, pool_});

@@ -80,8 +80,18 @@ std::optional<std::string> describe(const Coverage& coverage) {
   add(coverage.by_curves_alone(), "by curves alone");
   add(coverage.not_judged(), "not judged");
   if (parts.empty()) return std::nullopt;
-  for (const auto& [what, why] : coverage.left_out)
-    parts.push_back(fmt::format("left out: {} ({})", what, why));
+  // A long run in 16 bits has many tensors that are too noisy at some step.
+  constexpr Index kMostOfOneReason = 4;
+  std::map<std::string, Index> by_reason;
+  for (const auto& [what, why] : coverage.left_out) {
+    if (++by_reason[why] <= kMostOfOneReason)
+      parts.push_back(fmt::format("left out: {} ({})", what, why));
+  }
+  for (const auto& [why, count] : by_reason) {
+    if (count <= kMostOfOneReason) continue;
+    parts.push_back(
+        fmt::format("left out: {} more in result.json ({})", count - kMostOfOneReason, why));
+  }
   return fmt::format("{}", fmt::join(parts, "; "));
 }
 

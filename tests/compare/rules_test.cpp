@@ -4,6 +4,7 @@
 #include "compare/rules/curves.h"
 #include "compare/rules/gradients.h"
 #include "compare/rules/update.h"
+#include "reports/wording.h"
 #include "tests/support.h"
 
 namespace parity {
@@ -272,6 +273,15 @@ TEST(Steps, AreMergedAndSubtractedAsRuns) {
   EXPECT_EQ(coverage.by_curves_alone().runs(), (Runs{{3, 5}, {7, 9}, {11, 12}, {15, 15}}));
   EXPECT_EQ(coverage.not_judged().runs(), (Runs{{13, 14}, {16, 20}}));
   EXPECT_EQ(coverage.by_tensors.count(), 4);
+}
+
+TEST(ACoverageLine, NamesOnlyTheFirstThingsThatOneReasonLeavesOut) {
+  Coverage coverage{.last_step = 1, .left_out = {{"z", "absent"}}};
+  coverage.by_tensors.add(1, 1);
+  for (const char* tensor : {"a", "b", "c", "d", "e", "f"}) coverage.left_out[tensor] = "noisy";
+  EXPECT_THAT(describe(coverage).value(),
+              testing::EndsWith("left out: d (noisy); left out: z (absent); "
+                                "left out: 2 more in result.json (noisy)"));
 }
 
 TEST(NormOfMany, BoundsWhatEightLanesOfFp32Drop) {

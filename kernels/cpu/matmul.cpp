@@ -5,9 +5,9 @@
 namespace parity::cpu {
 namespace {
 
-// A task computes one block of the result, through slices of K whose panels fit the L1 cache.
+// A task computes one block of the result, through slices of K whose panels fit the L2 cache.
 // No element's bits depend on the blocks.
-constexpr Index kBlockRows = 264;
+constexpr Index kBlockRows = 528;
 constexpr Index kBlockColumns = 256;
 constexpr Index kTileRows = 8;  // so many rows leave no tile too low to fill the processor
 constexpr Index kProductsPerTask = 1 << 21;
@@ -21,6 +21,7 @@ Strided<const T> operand(const Tensor& tensor, bool transposed) {
 
 // Rows further apart than this evict each other from the L1 cache, and are worth packing.
 constexpr Index kNearRowBytes = 768;
+constexpr Index kNearRows = 264;  // of that length, which fit the L2 cache as one strip
 
 template <class T>
 bool is_fit_to_read(Strided<const T> x) {
@@ -28,18 +29,37 @@ bool is_fit_to_read(Strided<const T> x) {
          std::max(x.row_stride, x.column_stride) * Index{sizeof(T)} <= kNearRowBytes;
 }
 
-// The left factor's slice [m, k], in the arithmetic type.
+// Starts to bring x [rows, columns] from memory.
+template <class T>
+void fetch(Strided<const T> x, Index rows, Index columns) {
+  if (x.column_stride != 1) {
+    x = x.transposed();
+    std::swap(rows, columns);
+  }
+  for (Index j = 0; j < columns; j += kCacheLine / Index{sizeof(T)}) {
+    for (Index i = 0; i < rows; ++i) __builtin_prefetch(&x(i, j), /*rw=*/0, /*locality=*/2);
+  }
+}
+
+// The first `rows` of a [m, k], in the arithmetic type. Of those that need a copy, there are at
+// most kTileRows.
 template <class T, class R = Real<T>>
-Strided<const R> left_slice(Strided<const T> a, Index m, Index k, R* room) {
+Strided<const R> left_strip(Strided<const T> a, Index m, Index k, Index rows, R* room) {
   if constexpr (std::is_same_v<T, R>) {
     if (a.column_stride == 1 || is_fit_to_read(a)) return a;
   }
   if (a.column_stride == 1) {
-    copy_matrix(a, Strided<R>{room, k}, m, k);
+    copy_matrix(a, Strided<R>{room, k}, rows, k);
     return {room, k};
   }
-  copy_matrix(a.transposed(), Strided<R>{room, m}, k, m);
-  return {room, 1, m};
+  if (m < kTileRows) {
+    copy_matrix(a.transposed(), Strided<R>{room, kTileRows}, k, rows);
+  } else {  // whole vectors are quicker to copy than the strip alone
+    for (Index i = 0; i < k; ++i) {
+      for (Index j = 0; j < kTileRows; j += kLanes<T>) store(room + i * kTileRows + j, load(&a(j, i)));
+    }
+  }
+  return {room, 1, kTileRows};
 }
 
 // The right factor's slice [k, n], as panels [k, width] one after another. Either way it is read
@@ -56,27 +76,42 @@ void pack_panels(Strided<const T> b, Index k, Index n, Index width, R* panels) {
   }
 }
 
+// sums [m, n] (+)= a [m, k] · panels. A strip of a meets all the panels, and meanwhile a later strip
+// comes from memory.
+template <class T, class R = Real<T>>
+void multiply_panels(Strided<const T> a, const R* panels, Strided<R> sums, Index m, Index n, Index k,
+                     Write write, R* room) {
+  const Index width = tile_vectors() * kLanes<R>;
+  const Index height = is_fit_to_read(a) ? kNearRows : tile_rows();
+  const Index ahead = ceil_div(k, ceil_div(n, width));  // the columns to fetch with each panel
+  for (Index row = 0, rows = 0; row < m; row += rows) {
+    rows = m - row <= std::max(height, kTileRows) ? m - row : height;
+    const Strided<const R> strip = left_strip(a.from(row, 0), m - row, k, rows, room);
+    Index fetched = row + 3 * rows <= m ? 0 : k;
+    for (Index column = 0; column < n; column += width, fetched += ahead) {
+      if (fetched < k) fetch(a.from(row + 2 * rows, fetched), rows, std::min(ahead, k - fetched));
+      multiply(strip, {panels + column * k, width}, sums.from(row, column), rows,
+               in_whole_vectors<R>(std::min(width, n - column)), k, write);
+    }
+  }
+}
+
 // sums [m, n] (+)= a · b, where the rows of `sums` have room for whole vectors.
 template <class T, class R = Real<T>>
 void multiply_block(Strided<const T> a, Strided<const T> b, Strided<R> sums, Index m, Index n,
                     Index depth, Write write) {
-  const Index width = has_wide_tiles() ? 2 * kPanel<R> : kPanel<R>;
-  const Scratch<R> room(std::min(kSliceDepth, depth), n + width + m);
-  R* const panels = room.data;
+  const Index width = tile_vectors() * kLanes<R>;
+  const Scratch<R> room(std::min(kSliceDepth, depth), n + width + kTileRows);
   for (Index first = 0; first < depth; first += kSliceDepth, write = Write::add) {
     const Index k = std::min(kSliceDepth, depth - first);
-    const Strided<const R> left = left_slice(a.from(0, first), m, k, panels + k * (n + width));
     if constexpr (std::is_same_v<T, R>) {
-      if (b.column_stride == 1 && is_fit_to_read(b) && n == in_whole_vectors<R>(n)) {
-        multiply(left, b.from(first, 0), sums, m, n, k, write);
+      if (is_fit_to_read(a) && m <= kNearRows && is_fit_to_read(b) && b.column_stride == 1 && n == in_whole_vectors<R>(n)) {
+        multiply(a.from(0, first), b.from(first, 0), sums, m, n, k, write);
         continue;
       }
     }
-    pack_panels(b.from(first, 0), k, n, width, panels);
-    for (Index column = 0; column < n; column += width) {
-      multiply(left, Strided<const R>{panels + column * k, width}, sums.from(0, column), m,
-               in_whole_vectors<R>(std::min(width, n - column)), k, write);
-    }
+    pack_panels(b.from(first, 0), k, n, width, room.data);
+    multiply_panels(a.from(0, first), room.data, sums, m, n, k, write, room.data + k * (n + width));
   }
 }
 

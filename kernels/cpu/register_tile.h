@@ -79,6 +79,7 @@ std::int64_t multiply_columns(const Product<R>& p, std::int64_t column) {
 }
 
 // multiply_columns() from column 0, with AVX-512.
+inline constexpr int kWideRows = 8;
 std::int64_t multiply_wide_columns(const Product<float>& p);
 std::int64_t multiply_wide_columns(const Product<double>& p);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "kernels/cpu/register_tile.h"
 #include "kernels/cpu/support.h"
 
 // The register-tiled product that both Matmul and Attention are built on.
@@ -89,16 +90,23 @@ void pack(Strided<const From> from, Strided<R> to, Index rows, Index columns, In
   }
 }
 
-// Whether multiply() works on panels twice as wide. That changes no bit.
-bool has_wide_tiles();
+// How many rows and columns multiply() works on at once. That follows the processor, and changes
+// no bit.
+Index tile_rows();
+Index tile_vectors();
 
 enum class Write : std::uint8_t { replace, add };
 
 // c [m, n] = a [m, k] · b [k, n], where b and c have contiguous rows and n is whole vectors.
 // Each result is one chain of fused multiply-adds in the order of k, whatever m and n are.
-void multiply(Strided<const float> a, Strided<const float> b, Strided<float> c, Index m, Index n,
-              Index k, Write write);
-void multiply(Strided<const double> a, Strided<const double> b, Strided<double> c, Index m, Index n,
-              Index k, Write write);
+void multiply(const Product<float>& p);
+void multiply(const Product<double>& p);
+
+template <class R>
+void multiply(std::type_identity_t<Strided<const R>> a, std::type_identity_t<Strided<const R>> b,
+              Strided<R> c, Index m, Index n, Index k, Write write) {
+  multiply(Product<R>{a.data, b.data, c.data, a.row_stride, a.column_stride, b.row_stride,
+                      c.row_stride, m, n, k, write == Write::add});
+}
 
 }  // namespace parity::cpu

@@ -91,7 +91,7 @@ void Judgement::settle_noisy_tensors() {
 }
 
 bool Judgement::is_close_call(const Judgement& earlier) const {
-  // The only cost of a wider bound is time.
+  // No other draw of round-off would explain an error beyond this many limits.
   constexpr double kFarthest = 8;
   constexpr std::array kByNoise{Rule::tensor, Rule::row, Rule::bias, Rule::scale, Rule::loss};
   const auto is_close = [&](const Finding& finding) {

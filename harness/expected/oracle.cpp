@@ -13,8 +13,8 @@ namespace {
 
 constexpr int kLeastJitteredRuns = 4;
 
-// Remembered passes come and go, and leave gaps in the heap that add up over a long run.
-constexpr int kStepsBetweenReturns = 16;
+// A pass that is forgotten leaves a gap in one thread's heap, and the next may be made in another.
+constexpr std::size_t kForgottenBetweenReturns = 3;
 
 // A short run has few points to pool, and a σ from few points can be low by chance.
 int jittered_runs(int steps) {
@@ -31,7 +31,7 @@ Oracle::Oracle(const Workload& workload, const SeedData& seed, Maker maker,
       seed_(seed),
       maker_(maker),
       jobs_(memory.jobs),
-      is_short_of_memory_(memory.remembered_passes == 0),
+      remembered_passes_(memory.remembered_passes),
       pool_(pool),
       progress_(progress),
       passes_(memory.remembered_passes, pool) {
@@ -47,7 +47,7 @@ const Oracle::Spread& Oracle::spread(Precision precision, const SkippedSteps& sk
 
 // What one thread has freed is of no use to another, but taking it back from the system is slow.
 void Oracle::make_room() const {
-  if (is_short_of_memory_) return_freed_memory();
+  if (remembered_passes_ == 0) return_freed_memory();
 }
 
 // Another trainer's loss scale is unknown, so bf16, which is coarser and needs none, stands in.
@@ -117,7 +117,10 @@ std::shared_ptr<const PassTargets> Oracle::restart(Kind kind, int step,
   key = hash_more(hash_more(key, name_of(kind)), name_of(precision));
   return passes_.get(hash_more(hash_more(key, step), static_cast<std::uint64_t>(draws)), [&] {
     const auto targets_of = kind == Kind::activation ? training_targets : validation_targets;
-    if (step % kStepsBetweenReturns == 0) return_freed_memory();
+    if (const std::size_t made = ++passes_made_;
+        made > remembered_passes_ && made % kForgottenBetweenReturns == 0) {
+      return_freed_memory();
+    }
     make_room();
     PassTargets targets = targets_of({workload_, *seed_.batches, step, recorded, precision,
                                       emulation_of(precision), draws, pool_});

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <set>
 
 #include "compare/curve_band.h"
@@ -68,7 +69,8 @@ class Oracle {
   const SeedData& seed_;
   Maker maker_;
   int jobs_;
-  bool is_short_of_memory_;
+  std::size_t remembered_passes_;
+  std::atomic<std::size_t> passes_made_ = 0;
   ThreadPool& pool_;
   Progress& progress_;
   Curves curves_;

@@ -56,7 +56,8 @@ Strided<const R> left_strip(Strided<const T> a, Index m, Index k, Index rows, R*
     copy_matrix(a.transposed(), Strided<R>{room, kTileRows}, k, rows);
   } else {  // whole vectors are quicker to copy than the strip alone
     for (Index i = 0; i < k; ++i) {
-      for (Index j = 0; j < kTileRows; j += kLanes<T>) store(room + i * kTileRows + j, load(&a(j, i)));
+      for (Index j = 0; j < kTileRows; j += kLanes<T>)
+        store(room + i * kTileRows + j, load(&a(j, i)));
     }
   }
   return {room, 1, kTileRows};
@@ -76,11 +77,11 @@ void pack_panels(Strided<const T> b, Index k, Index n, Index width, R* panels) {
   }
 }
 
-// sums [m, n] (+)= a [m, k] · panels. A strip of a meets all the panels, and meanwhile a later strip
-// comes from memory.
+// sums [m, n] (+)= a [m, k] · panels. A strip of a meets all the panels, and meanwhile a later
+// strip comes from memory.
 template <class T, class R = Real<T>>
-void multiply_panels(Strided<const T> a, const R* panels, Strided<R> sums, Index m, Index n, Index k,
-                     Write write, R* room) {
+void multiply_panels(Strided<const T> a, const R* panels, Strided<R> sums, Index m, Index n,
+                     Index k, Write write, R* room) {
   const Index width = tile_vectors() * kLanes<R>;
   const Index height = is_fit_to_read(a) ? kNearRows : tile_rows();
   const Index ahead = ceil_div(k, ceil_div(n, width));  // the columns to fetch with each panel
@@ -105,7 +106,8 @@ void multiply_block(Strided<const T> a, Strided<const T> b, Strided<R> sums, Ind
   for (Index first = 0; first < depth; first += kSliceDepth, write = Write::add) {
     const Index k = std::min(kSliceDepth, depth - first);
     if constexpr (std::is_same_v<T, R>) {
-      if (is_fit_to_read(a) && m <= kNearRows && is_fit_to_read(b) && b.column_stride == 1 && n == in_whole_vectors<R>(n)) {
+      if (is_fit_to_read(a) && m <= kNearRows && is_fit_to_read(b) && b.column_stride == 1 &&
+          n == in_whole_vectors<R>(n)) {
         multiply(a.from(0, first), b.from(first, 0), sums, m, n, k, write);
         continue;
       }

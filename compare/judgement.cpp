@@ -91,7 +91,7 @@ void Judgement::settle_noisy_tensors() {
 }
 
 bool Judgement::is_close_call(const Judgement& earlier) const {
-  // No other draw of round-off would explain an error beyond this many limits.
+  // Further errors fail at once: more draws of round-off are slow, and unlikely to explain them.
   constexpr double kFarthest = 8;
   constexpr std::array kByNoise{Rule::tensor, Rule::row, Rule::bias, Rule::scale, Rule::loss};
   const auto is_close = [&](const Finding& finding) {

@@ -29,7 +29,7 @@ parity_test(unit_tests LINKS parity_nvidia SOURCES
   harness/replay_test.cpp harness/second_look_test.cpp harness/tampering_test.cpp
   harness/budget_test.cpp harness/plan_test.cpp harness/second_opinion_test.cpp
   harness/worker_links_test.cpp
-  kernels/arithmetic_test.cpp
+  kernels/arithmetic_test.cpp kernels/cpu_product_test.cpp
   parallel/checkpoint_test.cpp parallel/footprint_test.cpp parallel/call_arbiter_test.cpp
   parallel/schedule_test.cpp parallel/wire_test.cpp
   reference/pytorch_test.cpp

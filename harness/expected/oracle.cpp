@@ -117,11 +117,12 @@ std::shared_ptr<const PassTargets> Oracle::restart(Kind kind, int step,
   key = hash_more(hash_more(key, name_of(kind)), name_of(precision));
   return passes_.get(hash_more(hash_more(key, step), static_cast<std::uint64_t>(draws)), [&] {
     const auto targets_of = kind == Kind::activation ? training_targets : validation_targets;
-    if (const std::size_t made = ++passes_made_;
-        made > remembered_passes_ && made % kForgottenBetweenReturns == 0) {
+    const std::size_t made = ++passes_made_;
+    if (made > remembered_passes_ && made % kForgottenBetweenReturns == 0) {
       return_freed_memory();
+    } else {
+      make_room();
     }
-    make_room();
     PassTargets targets = targets_of({workload_, *seed_.batches, step, recorded, precision,
                                       emulation_of(precision), draws, pool_});
     make_room();

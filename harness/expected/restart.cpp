@@ -53,7 +53,7 @@ class PassBuilder {
            std::vector<WeightSpec> trained, const Evaluate& evaluate) {
     const NamedArrays routes = routes_to_follow(occurrence, evaluate);
     std::array<Evaluation, 2> runs;
-    // One takes twice as long as the other, so with few threads they do better to share each.
+    // The pass in fp64 takes twice as long, so few threads finish sooner by sharing each pass.
     const bool has_threads_for_both = pool_.threads() > reference::parts_of(workload_);
     pool_.for_each(2, has_threads_for_both ? 2 : 1, [&](Index i) {
       runs.at(i) = evaluate({.precision = i == 0 ? Precision::fp64 : emulation_,

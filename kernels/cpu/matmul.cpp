@@ -9,7 +9,7 @@ namespace {
 // No element's bits depend on the blocks.
 constexpr Index kBlockRows = 528;
 constexpr Index kBlockColumns = 256;
-constexpr Index kTileRows = 8;  // so many rows leave no tile too low to fill the processor
+constexpr Index kStripRows = kMostTileRows;
 constexpr Index kProductsPerTask = 1 << 21;
 constexpr Index kSliceDepth = kernel::Matmul::kSlice;
 
@@ -19,9 +19,9 @@ Strided<const T> operand(const Tensor& tensor, bool transposed) {
   return transposed ? stored.transposed() : stored;
 }
 
-// Rows further apart than this evict each other from the L1 cache, and are worth packing.
+// Many rows that are further apart than this evict each other from the L1 cache.
 constexpr Index kNearRowBytes = 768;
-constexpr Index kNearRows = 264;  // of that length, which fit the L2 cache as one strip
+constexpr Index kNearRows = 264;  // so many rows that are no further apart fit the L2 cache
 
 template <class T>
 bool is_fit_to_read(Strided<const T> x) {
@@ -42,7 +42,7 @@ void fetch(Strided<const T> x, Index rows, Index columns) {
 }
 
 // The first `rows` of a [m, k], in the arithmetic type. Of those that need a copy, there are at
-// most kTileRows.
+// most kStripRows.
 template <class T, class R = Real<T>>
 Strided<const R> left_strip(Strided<const T> a, Index m, Index k, Index rows, R* room) {
   if constexpr (std::is_same_v<T, R>) {
@@ -52,15 +52,15 @@ Strided<const R> left_strip(Strided<const T> a, Index m, Index k, Index rows, R*
     copy_matrix(a, Strided<R>{room, k}, rows, k);
     return {room, k};
   }
-  if (m < kTileRows) {
-    copy_matrix(a.transposed(), Strided<R>{room, kTileRows}, k, rows);
+  if (m < kStripRows) {
+    copy_matrix(a.transposed(), Strided<R>{room, kStripRows}, k, rows);
   } else {  // whole vectors are quicker to copy than the strip alone
     for (Index i = 0; i < k; ++i) {
-      for (Index j = 0; j < kTileRows; j += kLanes<T>)
-        store(room + i * kTileRows + j, load(&a(j, i)));
+      for (Index j = 0; j < kStripRows; j += kLanes<T>)
+        store(room + i * kStripRows + j, load(&a(j, i)));
     }
   }
-  return {room, 1, kTileRows};
+  return {room, 1, kStripRows};
 }
 
 // The right factor's slice [k, n], as panels [k, width] one after another. Either way it is read
@@ -86,7 +86,7 @@ void multiply_panels(Strided<const T> a, const R* panels, Strided<R> sums, Index
   const Index height = is_fit_to_read(a) ? kNearRows : tile_rows();
   const Index ahead = ceil_div(k, ceil_div(n, width));  // the columns to fetch with each panel
   for (Index row = 0, rows = 0; row < m; row += rows) {
-    rows = m - row <= std::max(height, kTileRows) ? m - row : height;
+    rows = m - row <= std::max(height, kStripRows) ? m - row : height;
     const Strided<const R> strip = left_strip(a.from(row, 0), m - row, k, rows, room);
     Index fetched = row + 3 * rows <= m ? 0 : k;
     for (Index column = 0; column < n; column += width, fetched += ahead) {
@@ -102,7 +102,7 @@ template <class T, class R = Real<T>>
 void multiply_block(Strided<const T> a, Strided<const T> b, Strided<R> sums, Index m, Index n,
                     Index depth, Write write) {
   const Index width = tile_vectors() * kLanes<R>;
-  const Scratch<R> room(std::min(kSliceDepth, depth), n + width + kTileRows);
+  const Scratch<R> room(std::min(kSliceDepth, depth), n + width + kStripRows);
   for (Index first = 0; first < depth; first += kSliceDepth, write = Write::add) {
     const Index k = std::min(kSliceDepth, depth - first);
     if constexpr (std::is_same_v<T, R>) {
@@ -118,10 +118,11 @@ void multiply_block(Strided<const T> a, Strided<const T> b, Strided<R> sums, Ind
 }
 
 // Equal blocks, and a whole number of them for each thread if the product is worth sharing.
+// Whole strips leave no tile too low to fill the processor.
 Index rows_per_block(const kernel::Matmul& k, int threads) {
   const Index share = k.m() * k.n() * k.k() >= threads * kProductsPerTask ? threads : 1;
   const Index blocks = share * ceil_div(k.m(), share * kBlockRows);
-  return kTileRows * ceil_div(k.m(), blocks * kTileRows);
+  return kStripRows * ceil_div(k.m(), blocks * kStripRows);
 }
 
 template <class T, class Out>

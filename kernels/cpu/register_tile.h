@@ -7,6 +7,8 @@
 // set, so it uses no inline function that the two builds could share.
 namespace parity::cpu {
 
+inline constexpr int kMostTileRows = 8;
+
 // c (+)= a [m, depth] · b [depth, n]. The rows of b and c are contiguous.
 template <class R>
 struct Product {
@@ -79,7 +81,6 @@ std::int64_t multiply_columns(const Product<R>& p, std::int64_t column) {
 }
 
 // multiply_columns() from column 0, with AVX-512.
-inline constexpr int kWideRows = 8;
 std::int64_t multiply_wide_columns(const Product<float>& p);
 std::int64_t multiply_wide_columns(const Product<double>& p);
 

@@ -24,7 +24,7 @@ void multiply_all(const Product<R>& p) {
 
 }  // namespace
 
-Index tile_rows() { return has_wide_tiles() ? kWideRows : kRows; }
+Index tile_rows() { return has_wide_tiles() ? kMostTileRows : kRows; }
 Index tile_vectors() { return has_wide_tiles() ? 4 : 2; }
 
 void multiply(const Product<float>& p) { multiply_all(p); }

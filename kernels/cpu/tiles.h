@@ -90,18 +90,18 @@ void pack(Strided<const From> from, Strided<R> to, Index rows, Index columns, In
   }
 }
 
-// How many rows and columns multiply() works on at once. That follows the processor, and changes
-// no bit.
+// How many rows multiply() works on at once, and how many Vec of each. That follows the processor,
+// and changes no bit.
 Index tile_rows();
 Index tile_vectors();
 
 enum class Write : std::uint8_t { replace, add };
 
-// c [m, n] = a [m, k] · b [k, n], where b and c have contiguous rows and n is whole vectors.
-// Each result is one chain of fused multiply-adds in the order of k, whatever m and n are.
 void multiply(const Product<float>& p);
 void multiply(const Product<double>& p);
 
+// c [m, n] = a [m, k] · b [k, n], where b and c have contiguous rows and n is whole vectors.
+// Each result is one chain of fused multiply-adds in the order of k, whatever m and n are.
 template <class R>
 void multiply(std::type_identity_t<Strided<const R>> a, std::type_identity_t<Strided<const R>> b,
               Strided<R> c, Index m, Index n, Index k, Write write) {

@@ -19,11 +19,11 @@ struct WideLanes {
 }  // namespace
 
 std::int64_t multiply_wide_columns(const Product<float>& p) {
-  return multiply_columns<WideLanes, kWideRows>(p, 0);
+  return multiply_columns<WideLanes, kMostTileRows>(p, 0);
 }
 
 std::int64_t multiply_wide_columns(const Product<double>& p) {
-  return multiply_columns<WideLanes, kWideRows>(p, 0);
+  return multiply_columns<WideLanes, kMostTileRows>(p, 0);
 }
 
 }  // namespace parity::cpu

@@ -26,6 +26,7 @@ def main() -> int:
     parser.add_argument(
         "--engine", type=Path, default=HERE.parent / "build/benchmarks/step_benchmark"
     )
+    parser.add_argument("--at-least", type=float, default=0, help="fail below this ratio")
     options = parser.parse_args()
 
     layout = f"device={options.device},dtype={options.dtype}"
@@ -44,8 +45,9 @@ def main() -> int:
     if not math.isclose(loss, ours["loss"], rel_tol=LOSS_TOLERANCE[options.dtype]):
         print("the losses differ, so the speeds cannot be compared", file=sys.stderr)
         return 1
-    print(f"{layout}: the engine is {ours['tokens_per_second'] / speed:.2f} times as fast")
-    return 0
+    ratio = ours["tokens_per_second"] / speed
+    print(f"{layout}: the engine is {ratio:.2f} times as fast")
+    return 0 if ratio >= options.at_least else 1
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        part: [sanitize, slow, layouts, alarms, replays, mutants, smollm2, fuzz]
+        part: [sanitize, slow, layouts, alarms, replays, mutants, smollm2, damage, fuzz]
     container:
       image: debian:12
       options: --init

@@ -40,9 +40,8 @@ def as_torchrun(rank, world):
 
 
 def as_srun(rank, world):
-    return {"SLURM_PROCID": str(rank), "SLURM_STEP_NUM_TASKS": str(world)} | {
-        "SLURM_STEP_NUM_NODES": "1"
-    }
+    step = {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "0", "SLURM_STEP_NUM_NODES": "1"}
+    return step | {"SLURM_PROCID": str(rank), "SLURM_STEP_NUM_TASKS": str(world)}
 
 
 def as_srun_with_pmi2(rank, world):
@@ -91,6 +90,31 @@ def test_a_launchers_variables_make_a_job(tmp_path, variables):
     with started(tmp_path, *commands) as running:
         assert statuses(running) == [0, 0]
     assert output_of(tmp_path).count("verdict: pass") == 1
+
+
+@pytest.mark.parametrize("variables", [as_srun, as_srun_with_pmi2])
+def test_two_steps_of_a_slurm_job_do_not_take_each_others_ranks(tmp_path, variables):
+    command = [*run("tp=2"), "--timeout", "3"]
+    steps = [variables(rank, 2) | {"SLURM_STEP_ID": str(rank)} for rank in range(2)]
+    with started(tmp_path, *[(command, step) for step in steps]) as running:
+        assert statuses(running) == [2, 2]
+    assert "rank 1 of 2" in output_of(tmp_path)
+
+
+@pytest.mark.unsanitized
+def test_an_mpi_that_serves_one_thread_is_refused(tmp_path):
+    require(PARITY, "mpi")
+    (tmp_path / "single.c").write_text(
+        "int PMPI_Init_thread(int*, char***, int, int*);\n"
+        "int MPI_Init_thread(int* count, char*** words, int wanted, int* provided) {\n"
+        "  return PMPI_Init_thread(count, words, 0, provided);\n"
+        "}\n"
+    )
+    subprocess.run(["cc", "-shared", "-fPIC", "single.c", "-osingle.so"], cwd=tmp_path, check=True)
+    launcher = [*MPIRUN, "-n", "2", "-x", f"LD_PRELOAD={tmp_path}/single.so"]
+    with started(tmp_path, ([*launcher, *run("tp=2,transport=mpi")], {})) as running:
+        assert statuses(running) == [2]
+    assert "use a build with MPI_THREAD_SERIALIZED" in output_of(tmp_path)
 
 
 @pytest.mark.unsanitized

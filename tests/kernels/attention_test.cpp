@@ -27,6 +27,20 @@ Array ranges_of(Index queries, Index keys) {
   return ranges;
 }
 
+// Causal ranges, which leave whole tiles unseen: a window in one row, and documents in the other.
+Array causal_ranges_of(Index queries, Index keys) {
+  constexpr Index kWindow = 20;
+  constexpr Index kDocument = 70;
+  Array ranges{{2, queries, 2}, {}};
+  for (Index i = 0; i < 2 * queries; ++i) {
+    const Index own = std::min(i % queries, keys - 1);
+    const Index first = i < queries ? std::max<Index>(0, own - kWindow) : own - own % kDocument;
+    ranges.values.insert(ranges.values.end(),
+                         {static_cast<double>(first), static_cast<double>(own + 1)});
+  }
+  return ranges;
+}
+
 // Random values, of which those below `threshold` become `below` and the others `above`.
 Array coins(const Shape& shape, double threshold, double below, double above) {
   Array array = random_array(shape, "coins");
@@ -69,9 +83,11 @@ TEST_P(EveryDevice, AttentionUnderEachKindOfMask) {
                                                    {70, 150, 4, 2, 40},
                                                    {130, 67, 2, 2, 128}}) {
     const Tensor visible = upload(ranges_of(queries, keys), Dtype::int64);
+    const Tensor causal = upload(causal_ranges_of(queries, keys), Dtype::int64);
     const Tensor bias = upload(coins({queries, keys}, -0.3, -HUGE_VAL, 0), working);
     const Tensor dropout = upload(coins({2, heads, queries, keys}, -0.6, 0, 1.25), master);
-    for (const AttentionMask& mask : {AttentionMask{}, {visible}, {visible, bias, dropout}}) {
+    for (const AttentionMask& mask :
+         {AttentionMask{}, {visible}, {causal}, {visible, bias, dropout}}) {
       SCOPED_TRACE(
           fmt::format("{} queries, ranges {}, bias {}", queries, !!mask.visible, !!mask.bias));
       const Shape q{2, queries, heads, d};

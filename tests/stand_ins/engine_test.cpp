@@ -83,6 +83,26 @@ TEST(CudaEngine, SumsAndUpdatesThirtyWeightsInThreeLaunches) {
   EXPECT_EQ(queued.size(), 3 + 1);  // the pool marks where it may reuse the partial sums
 }
 
+TEST(CudaAttention, UsesTensorCoresInBf16InBothDirections) {
+  const auto device = open_cuda_device(0);
+  const auto uses_them = [&](const Kernel& kernel) {
+    const Index before = machine().tensor_core_products;
+    device->launch(Stream::compute, {"test", "attention"}, kernel);
+    device->synchronize(Stream::compute);
+    return machine().tensor_core_products > before;
+  };
+  for (const Dtype dtype : {Dtype::bf16, Dtype::fp32}) {
+    for (const Index d : {8, 64, 128}) {
+      const auto x = [&] { return device->allocate(dtype, {1, 16, 1, d}); };
+      const kernel::Attention forward{x(), x(), x(), x(),
+                                      device->allocate(Dtype::fp32, {1, 1, 16})};
+      EXPECT_EQ(uses_them(forward), dtype == Dtype::bf16);
+      EXPECT_EQ(uses_them(kernel::AttentionGradient{forward, x(), x(), x(), x()}),
+                dtype == Dtype::bf16);
+    }
+  }
+}
+
 TEST(CudaStreams, GiveAWrongAnswerWithoutTheirEventWait) {
   const auto copied = [](bool waits) {
     const auto card = open_cuda_device(0);

@@ -50,6 +50,7 @@ class Machine {
   Index items_run() const { return items_run_; }
 
   int card = 0;
+  Index tensor_core_products = 0;
 
  private:
   struct Allocation {

@@ -15,6 +15,7 @@ inline float value_in(std::uint64_t pairs, unsigned index) {
 }
 
 inline void multiply_add(const Pairs& a, Pair low, Pair high, Sums& c) {
+  ++stand_in::machine().tensor_core_products;
   const unsigned group = threadIdx.x % stand_in::kLanes / 4;
   // Each lane's values for k = 2t, 2t + 1, 2t + 8 and 2t + 9, from the four lanes of a group.
   const auto of_groups = [](Pair first, Pair second, unsigned one, auto& into) {

@@ -6,6 +6,7 @@ PARITY_TORCH_PYTHON names a Python with torch. The exit status is 1 if a target 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -99,7 +100,12 @@ def tokens() -> Iterator[Figure]:
         ("engine", "engine", "fp32", 1.25),
         ("reference", "fp64_reference", "fp64", 2),
     ]:
-        ours, theirs = our_tokens_per_second(f"{case}/small"), peer_tokens_per_second(dtype)
+        # One run of a few seconds varies by a tenth, so the two take turns.
+        turns = [
+            (our_tokens_per_second(f"{case}/small"), peer_tokens_per_second(dtype))
+            for _ in range(3)
+        ]
+        ours, theirs = map(statistics.median, zip(*turns, strict=True))
         detail = f"{ours:,.0f} tokens/s against {theirs:,.0f}"
         yield Figure(
             f"The {who} on `small` in {dtype}, over PyTorch", detail, ours / theirs, target

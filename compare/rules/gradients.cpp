@@ -75,7 +75,7 @@ void GradientRules::judge_scale() {
         "at step {}, gradients are {:.4f} times {}'s, which round-off can do in so small a "
         "workload",
         step_, factor, source_);
-    if (pooled_ && std::abs(factor - 1) <= kPooledScaleLimit * pooled_->median)
+    if (pooled_ && std::abs(factor - 1) <= kPooledScaleLimit * pooled_->median_bias)
       return judgement_.too_noisy_for_scale(step_, reason);
     if (std::abs(factor - 1) <= by_chance) return judgement_.doubt(reason);
   }

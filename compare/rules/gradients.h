@@ -26,7 +26,7 @@ class GradientRules {
   std::vector<double> factors_;  // ⟨c, r⟩ / ⟨r, r⟩
   std::vector<double> noises_;
   std::vector<double> biases_;
-  std::optional<PooledBias> pooled_;
+  std::optional<Pooled> pooled_;
   double slack_ = 0;
   std::string_view source_;
 };

@@ -60,6 +60,13 @@ void doubt_few_samples(const TensorKey& key, const Measurement& m, Judgement& ju
       key.step, describe(key), m.error));
 }
 
+std::string moved_by_round_off(const TensorKey& key, double noise) {
+  return fmt::format(
+      "at step {}, round-off alone moves {} by {:.1f}%; use a wider dtype or model, or more "
+      "varied data",
+      key.step, describe(key), 100 * noise);
+}
+
 void judge_rows(const Assembled& c, const Target& target, const Subject& subject,
                 Judgement& judgement) {
   // From other weights a row may be anything, except that a row which nobody looks up stays zero.
@@ -111,10 +118,9 @@ void judge_bias(const Assembled& c, const Target& target, const Measurement& who
     if (std::isinf(limit)) return;
     limit += whole.error * share_along(values);
   } else if (target.precision == Precision::fp32 && values >= kValuesToJudgeBias) {
-    limit =
-        std::max({2 * target.noise, 24 * target.alignment * target.noise,
-                  16 * std::max(std::abs(target.bias), target.pooled.value_or(PooledBias()).own),
-                  16 * unit_roundoff(target.precision)});
+    limit = std::max({2 * target.noise, 24 * target.alignment * target.noise,
+                      16 * std::max(std::abs(target.bias), target.pooled.value_or(Pooled()).bias),
+                      16 * unit_roundoff(target.precision)});
   } else {
     return;
   }
@@ -232,11 +238,12 @@ void judge_tensor(const Assembled& c, const Target& target, Judgement& judgement
       Rule::tensor, relative_error(c.array.values, target.exact.values),
       (in_fp64 ? kFp64Limit : round_off) + target.slack + target.scatter.value_or(0)};
   if (target.noise > kMostNoise && !in_fp64) {
-    const std::string reason = fmt::format(
-        "at step {}, round-off alone moves {} by {:.1f}%; use a wider dtype or model, or more "
-        "varied data",
-        c.key.step, describe(c.key), 100 * target.noise);
+    const std::string reason = moved_by_round_off(c.key, target.noise);
     return whole.share() <= 1 ? judgement.too_noisy(c.key, reason) : judgement.doubt(reason);
+  }
+  if (target.pooled && whole.share() > 1 &&
+      whole.error <= limits_of(target.precision).tensor * target.pooled->noise) {
+    return judgement.doubt(moved_by_round_off(c.key, target.pooled->noise));
   }
   judgement.not_too_noisy(c.key);
   const auto values = static_cast<double>(target.exact.values.size());

@@ -17,9 +17,10 @@ struct MeasuredLimits {
 };
 
 // Where round-off was drawn several times: the RMS over the draws.
-struct PooledBias {
-  double own = 0;
-  double median = 0;  // of the step's gradients
+struct Pooled {
+  double noise = 0;  // which may be more than the target's, since that stops at kMostNoise
+  double bias = 0;
+  double median_bias = 0;  // of the step's gradients
 };
 
 // The right value of a tensor, and the size of its round-off.
@@ -39,7 +40,7 @@ struct Target {
   std::optional<double> scatter;  // in a random direction only; set where the weights differ
 
   std::optional<MeasuredLimits> measured;  // in place of those that follow from the noise
-  std::optional<PooledBias> pooled;
+  std::optional<Pooled> pooled;
 };
 
 Target calibrate(TensorSpec spec, Precision precision, Array r, const Array& p);

@@ -55,11 +55,11 @@ void pool_noise(PassTargets& targets, int draws, const std::function<PassTargets
     const TensorNoise& noise = tensors.at(key);
     // Past the most, the rule that has just failed would not be asked again.
     const double most = std::max(target.noise, kMostNoise);
-    noise.whole.raise(target.noise);
-    target.noise = std::min(target.noise, most);
-    PooledBias& pooled = target.pooled.emplace();
-    noise.bias.raise(pooled.own);
-    median_bias.raise(pooled.median);
+    Pooled& pooled = target.pooled.emplace();
+    noise.whole.raise(pooled.noise);
+    target.noise = std::min(std::max(target.noise, pooled.noise), most);
+    noise.bias.raise(pooled.bias);
+    median_bias.raise(pooled.median_bias);
     noise.alignment.raise(target.alignment);
     for (std::size_t i = 0; i < noise.rows.size(); ++i) noise.rows[i].raise(target.row_noise[i]);
   }

@@ -64,12 +64,33 @@ TEST(PooledNoise, IsTheRootMeanSquareOfTheDrawsAndNeverLessThanTheFirst) {
     const Target& pooled = targets.tensors.at(key);
     EXPECT_DOUBLE_EQ(pooled.noise, std::max(first, 0.005));
     EXPECT_EQ(pooled.row_noise.at(0), pooled.noise);
-    EXPECT_DOUBLE_EQ(pooled.pooled.value().median, 0.005);
+    EXPECT_DOUBLE_EQ(pooled.pooled.value().median_bias, 0.005);
   }
 
   PassTargets nearly_too_noisy = with_noise(0.04);
   pool_noise(nearly_too_noisy, 1, [&](int /*n*/) { return with_noise(0.2); });
   EXPECT_EQ(nearly_too_noisy.tensors.at(key).noise, kMostNoise);
+}
+
+TEST(PooledNoise, OverTheMostLeavesAnErrorThatItExplainsInDoubt) {
+  const TensorKey key{1, Kind::gradient, "w"};
+  const Array right = random_array({64}, "right");
+  const auto with_noise = [&](double noise) {
+    const TensorSpec spec{key, Dtype::fp32, right.shape};
+    return PassTargets{{{key, assume_noise(spec, Precision::bf16, right, noise)}}};
+  };
+  PassTargets targets = with_noise(0.03);
+  pool_noise(targets, 1, [&](int /*n*/) { return with_noise(0.07); });
+  const auto judged = [&](double factor) {
+    Assembled off{key, right};
+    for (double& value : off.array.values) value *= factor;
+    Judgement judgement;
+    judge_tensor(off, targets.tensors.at(key), judgement);
+    return std::pair(judgement.count(), judgement.doubted().has_value());
+  };
+  EXPECT_THAT(judged(1.19), testing::Pair(0, false));
+  EXPECT_THAT(judged(1.25), testing::Pair(0, true));
+  EXPECT_THAT(judged(1.29), testing::Pair(1, false));
 }
 
 // By their first draw of round-off alone, seed 5 fails and seed 25 is inconclusive.

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 import tarfile
 
 import pytest
@@ -91,6 +92,8 @@ def test_a_step_in_bf16_must_be_ahead_of_pytorch(run_parts, tmp_path, speed, ver
     _, lines, _ = run_parts("step", "long_step")
     assert [verdict, "step"] in lines
     assert [verdict, "long_step"] in lines
+    for without_pytorch in (sys.executable, "absent"):
+        assert ["skipped", "step"] in run_parts("step", PYTHON=without_pytorch)[1]
 
 
 def test_a_part_that_gets_no_time_has_failed(run_parts):
